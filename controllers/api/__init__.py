@@ -1,0 +1,1 @@
+"""The stored formats that the controllers share: kinds, labels and annotations."""

@@ -1,0 +1,1 @@
+"""Every metric, defined once, on a registry that is passed in."""

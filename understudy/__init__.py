@@ -1,0 +1,1 @@
+"""The command line: wires the controllers to the runtime and holds no logic."""
