@@ -1,0 +1,199 @@
+"""The `Surge` kind, the opt-in, and what the surge and RBG controllers tell each other.
+
+A Surge records that one pod (or one instance of a group) is being replaced before it is evicted.
+
+Protocol for groups
+-------------------
+The surge controller writes Surges and the group's `Surging` condition, and nothing else. It keeps one Surge
+per instance and applies the caps, the deadline and the backoff. The RBG controller is the only writer of the
+group's pods and of our own PDB, and never writes a Surge. It obeys a Surge only if `applies_to(group)` holds
+and the group is still opted in.
+
+`wants_spare`
+    Add one whole spare instance to `spec.role`, each pod labelled `SPARE_FOR=<Surge's UID>` from its creation.
+    Make it again if a node of it starts draining. Once it is available, label every pod of `spec.instance`
+    `RELEASED=<Surge's UID>`. An instance that is not Ready serves nothing, and is released without a spare.
+`wants_move`
+    There can be no spare: remove it, and label the instance `RELEASED` as soon as the role's `maxUnavailable`
+    has room, unless it is the last one Ready.
+Anything else, or the Surge is gone
+    Remove `RELEASED` if all the instance's pods are still there, and only then the spare.
+
+Our PDB (`enabled` only, and withdrawn while a user's PDB selects the pods) allows nothing, and leaves out pods
+labelled `RELEASED`. The RBG controller deletes no pod for a Surge until a drainer has taken one of the instance.
+Then it deletes the remnants, keeps the names absent for longer than kubectl's 5 s retry, and rebuilds. Whatever
+the Surge says by then, the spare stays until the rebuilt instance is available, and is then deleted. A stateless
+spare stays in the old instance's place, and loses `SPARE_FOR`.
+
+If the API server refuses a spare's pod (quota, admission), the RBG controller puts the server's message in the
+group's `status.spareRefusals`, under the Surge's UID, for as long as that lasts.
+
+The Surge is Completed once `spec.pod` is gone and no live pod has its UID in `SPARE_FOR`.
+"""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import NamedTuple
+
+from controllers.api.core import Node
+from runtime.objects import Model, Object, Resource, Status
+
+OPT_IN = "understudy.dev/surge"
+"""Annotation on a PDB, a workload or a Namespace. Its value is a `Mode`."""
+DEADLINE = "understudy.dev/surge-deadline"
+"""Annotation in the same places: how long to wait for a replacement, such as `45m`."""
+HELD_FROM = "understudy.dev/held-from"
+"""Annotation on a pod that was handed over: the name of the ReplicaSet that it came from."""
+SPARE_FOR = "understudy.dev/spare-for"
+"""Label on the pods of a spare instance: the UID of the Surge that asked for it."""
+RELEASED = "understudy.dev/released"
+"""Label on the pods of an instance that may be evicted: the UID of its Surge."""
+OWN_BUDGET = "understudy.dev/budget"
+"""Label on a PDB that the RBG controller keeps, which tells it from a user's. Its value is `true`."""
+
+SURGING = "Surging"
+
+DRAIN_TAINTS = frozenset(
+    {
+        "karpenter.sh/disrupted",
+        "karpenter.sh/disruption",
+        "ToBeDeletedByClusterAutoscaler",
+        "aws-node-termination-handler/spot-itn",
+        "aws-node-termination-handler/scheduled-maintenance",
+        "aws-node-termination-handler/asg-lifecycle-termination",
+        "aws-node-termination-handler/rebalance-recommendation",
+    }
+)
+
+
+class Mode(StrEnum):
+    ENABLED = "enabled"
+    ALWAYS = "always"
+    DISABLED = "disabled"
+
+
+class Signal(StrEnum):
+    CORDON = "Cordon"
+    TAINT = "Taint"
+    EVICTION = "Eviction"
+
+
+class Phase:
+    """Values of `status.phase`. Plain strings, so that a later release's phase still decodes."""
+
+    PENDING = "Pending"
+    SURGING = "Surging"
+    RELEASED = "Released"
+    MOVING = "Moving"
+    COMPLETED = "Completed"
+    UNDONE = "Undone"
+    REFUSED = "Refused"
+
+    UNDER_WAY = frozenset({SURGING, RELEASED, MOVING})
+    FINISHED = frozenset({COMPLETED, UNDONE, REFUSED})
+
+
+class OptIn(NamedTuple):
+    mode: Mode
+    source: Object | None = None
+    """The object whose annotation decided."""
+    unknown_value: str | None = None
+    """What the annotation said, if that was no `Mode`. It then counts as `disabled`."""
+
+    @property
+    def active(self) -> bool:
+        return self.mode is not Mode.DISABLED
+
+
+def opt_in(*sources: Object | None) -> OptIn:
+    """Pass the users' PDBs, the workload and the Namespace, in that order: the first annotated decides."""
+    for source in sources:
+        if source is not None and (value := source.metadata.annotations.get(OPT_IN)) is not None:
+            try:
+                return OptIn(Mode(value), source)
+            except ValueError:
+                return OptIn(Mode.DISABLED, source, value)
+    return OptIn(Mode.DISABLED)
+
+
+def drain_signal(node: Node | None) -> Signal | None:
+    """How the node is marked for a drain, if it is."""
+    if node is None:
+        return None
+    if any(taint.key in DRAIN_TAINTS for taint in node.spec.taints):
+        return Signal.TAINT
+    return Signal.CORDON if node.spec.unschedulable else None
+
+
+def is_draining(node: Node | None) -> bool:
+    return drain_signal(node) is not None
+
+
+class WorkloadReference(Model, frozen=True):
+    kind: str
+    name: str
+    uid: str
+
+
+class PodReference(Model, frozen=True):
+    name: str
+    uid: str
+
+
+class SurgeSpec(Model, frozen=True):
+    workload: WorkloadReference
+    pod: PodReference
+    """The pod that is to leave. For a group, any one pod of the instance."""
+    node: str
+    signal: str = ""
+    """What was seen first: Cordon, Taint or Eviction."""
+    role: str = ""
+    instance: str = ""
+    """The name of the group's instance, as its pods' labels give it."""
+    last_eviction_time: datetime | None = None
+    """When the webhook last noted an attempt. It notes one only where that can change the outcome."""
+    replicas: int = 0
+    """Always 0. A PDB adds up the scale of its pods' controllers, and a Surge can be one."""
+
+
+class SurgeStatus(Status, frozen=True):
+    phase: str = ""
+    reason: str = ""
+    message: str = ""
+    phase_time: datetime | None = None
+    """When the phase was entered. The deadline, the backoff and the expiry all count from here."""
+    start_time: datetime | None = None
+    """When this attempt began to wait."""
+    failures: int = 0
+    """Attempts that ran into the deadline."""
+    node_drained: bool = False
+    """The node was marked for a drain during this attempt, so the mark's removal ends it."""
+    replacement: str = ""
+    replicas: int = 0
+
+
+class Surge(Object, frozen=True):
+    resource = Resource("understudy.dev/v1alpha1", "Surge", "surges")
+
+    spec: SurgeSpec
+    status: SurgeStatus = SurgeStatus()
+
+    def applies_to(self, workload: Object) -> bool:
+        same_namespace = self.metadata.namespace == workload.metadata.namespace
+        return same_namespace and self.spec.workload.uid == workload.metadata.uid
+
+    @property
+    def under_way(self) -> bool:
+        return self.status.phase in Phase.UNDER_WAY
+
+    @property
+    def finished(self) -> bool:
+        return self.status.phase in Phase.FINISHED
+
+    @property
+    def wants_spare(self) -> bool:
+        return not self.deleting and self.status.phase in (Phase.SURGING, Phase.RELEASED)
+
+    @property
+    def wants_move(self) -> bool:
+        return not self.deleting and self.status.phase == Phase.MOVING
