@@ -1,0 +1,246 @@
+"""RoleBasedGroup: several roles that start, scale and roll as one workload."""
+
+from typing import Annotated, ClassVar, Literal
+
+from msgspec import Meta
+
+from controllers.api import labels
+from controllers.api.group_status import GroupStatus
+from runtime.objects import Json, Model, Object, Resource
+from runtime.schema import DNS_LABEL, Count, DnsLabel, IntOrPercent, Rule, Text, keyed_by
+
+API_VERSION = "workloads.x-k8s.io/v1alpha2"
+
+MAX_ROLES = 64
+MAX_COMPONENTS = 32
+MAX_REPLICAS = 10_000
+MAX_SIZE = 1_024
+MAX_PODS = 10_000
+
+LEADER = "leader"
+WORKER = "worker"
+
+Replicas = Annotated[int, Meta(ge=0, le=MAX_REPLICAS)]
+RestartType = Literal["None", "RecreateRoleInstanceOnPodRestart"]
+UpdateType = Literal["InPlaceIfPossible", "InPlaceOnly", "RecreatePod"]
+
+
+class RoleTemplate(Model, frozen=True):
+    """A pod template that several roles can refer to."""
+
+    name: DnsLabel
+    template: Json
+
+
+class TemplateRef(Model, frozen=True):
+    name: Text
+    """The name of an entry in roleTemplates."""
+    patch: Json = {}
+    """A strategic merge patch over that template."""
+
+
+class RestartPolicyConfig(Model, frozen=True):
+    """What happens to an instance when one of its pods fails."""
+
+    rules: ClassVar[tuple[Rule, ...]] = (
+        Rule("self.maxDelaySeconds >= self.baseDelaySeconds", "maxDelaySeconds is below baseDelaySeconds"),
+    )
+
+    type: RestartType | None = None
+    """None replaces only that pod. RecreateRoleInstanceOnPodRestart, the default, replaces them all."""
+    base_delay_seconds: Count = 30
+    """The wait before the second rebuild in a row. It doubles each time; 0 turns waiting off."""
+    max_delay_seconds: Count = 600
+
+
+class StandalonePattern(Model, frozen=True):
+    """One pod an instance."""
+
+    rules: ClassVar[tuple[Rule, ...]] = (
+        Rule("has(self.template) != has(self.templateRef)", "set exactly one of template and templateRef"),
+    )
+
+    template: Json | None = None
+    """A pod template."""
+    template_ref: TemplateRef | None = None
+
+
+class LeaderWorkerPattern(StandalonePattern, frozen=True):
+    """One leader and its workers an instance."""
+
+    size: Annotated[int, Meta(ge=1, le=MAX_SIZE)] = 1
+    """Pods in an instance, the leader included."""
+    leader_template_patch: Json = {}
+    """A strategic merge patch for the leader's template."""
+    worker_template_patch: Json = {}
+    """A strategic merge patch for the workers' template."""
+    shared_service_selection: Literal["All", "LeaderOnly"] = "LeaderOnly"
+    """Which pods the role's headless Service selects and gives a DNS name."""
+    restart_policy: RestartType | None = None
+    """The older spelling of restartPolicyConfig.type, which wins if both are set."""
+    restart_policy_config: RestartPolicyConfig = RestartPolicyConfig()
+
+
+class Component(Model, frozen=True):
+    """One kind of pod in an instance."""
+
+    name: DnsLabel
+    template: Json
+    """A pod template."""
+    size: Annotated[int, Meta(ge=0, le=MAX_SIZE)] = 1
+    """Pods of this component in each instance."""
+    service_name: DnsLabel | None = None
+    """A headless Service of your own, to be the pods' subdomain in place of the role's."""
+    labels: dict[str, str] = {}
+    """Added to the pods, over the template's."""
+    annotations: dict[str, str] = {}
+    """Added to the pods, over the template's."""
+
+
+class CustomComponentsPattern(Model, frozen=True):
+    """Any mix of pods an instance."""
+
+    components: Annotated[
+        tuple[Component, ...], Meta(min_length=1, max_length=MAX_COMPONENTS), keyed_by("name")
+    ]
+    restart_policy: RestartType | None = None
+    """The older spelling of restartPolicyConfig.type, which wins if both are set."""
+    restart_policy_config: RestartPolicyConfig = RestartPolicyConfig()
+
+
+class InPlaceUpdateStrategy(Model, frozen=True):
+    grace_period_seconds: Count = 0
+    """How long a pod is held unready before its images are changed."""
+
+
+class RollingUpdate(Model, frozen=True):
+    """Budgets count instances, not pods."""
+
+    type: UpdateType = "InPlaceIfPossible"
+    """Only images, labels and annotations can change in place."""
+    max_unavailable: IntOrPercent = 1
+    max_surge: IntOrPercent = 0
+    partition: IntOrPercent = 0
+    """How many instances keep the old revision."""
+    paused: bool = False
+    in_place_update_strategy: InPlaceUpdateStrategy = InPlaceUpdateStrategy()
+
+
+class RolloutStrategy(Model, frozen=True):
+    type: Literal["RollingUpdate"] = "RollingUpdate"
+    rolling_update: RollingUpdate = RollingUpdate()
+
+
+class ServicePort(Model, frozen=True):
+    port: Annotated[int, Meta(ge=1, le=65535)]
+    name: str = ""
+    protocol: Literal["TCP", "UDP", "SCTP"] = "TCP"
+    target_port: int | str | None = None
+    app_protocol: str | None = None
+    node_port: int | None = None
+
+
+class EngineRuntime(Model, frozen=True):
+    profile_name: Text
+    """The ClusterEngineRuntimeProfile to inject."""
+    inject_containers: tuple[str, ...] = ()
+    """The role's containers that get the profile's volumes, or the profile's containers to inject."""
+    containers: tuple[Json, ...] = ()
+    """The env and args to add to the profile's containers, by name."""
+
+
+class AdapterSettings(Model, frozen=True):
+    enable: bool = False
+    """Creates a RoleBasedGroupScalingAdapter named <group>-<role>, whose replicas then win."""
+    labels: dict[str, str] = {}
+
+
+class Role(Model, frozen=True):
+    """A set of identical instances, each of one or more pods."""
+
+    rules: ClassVar[tuple[Rule, ...]] = (
+        Rule(
+            "[has(self.standalonePattern), has(self.leaderWorkerPattern), has(self.customComponentsPattern)]"
+            ".exists_one(given, given)",
+            "set exactly one of standalonePattern, leaderWorkerPattern and customComponentsPattern",
+        ),
+    )
+
+    name: DnsLabel
+    replicas: Replicas = 1
+    """The number of instances."""
+    labels: dict[str, str] = {}
+    """Added to the role's Service, not to its pods."""
+    annotations: dict[str, str] = {}
+    """Added to the role's Service, not to its pods. The rbg.workloads.x-k8s.io/ ones switch features."""
+    dependencies: Annotated[tuple[str, ...], Meta(max_length=MAX_ROLES)] = ()
+    """Roles that must be ready before this one first starts, and that stop after it."""
+    standalone_pattern: StandalonePattern | None = None
+    leader_worker_pattern: LeaderWorkerPattern | None = None
+    custom_components_pattern: CustomComponentsPattern | None = None
+    rollout_strategy: RolloutStrategy = RolloutStrategy()
+    min_ready_seconds: Count = 0
+    """How long an instance must be ready before a rollout counts on it."""
+    pod_management_policy: Literal["Parallel", "OrderedReady"] = "Parallel"
+    """OrderedReady starts a stateful role's instances one at a time."""
+    service_ports: Annotated[tuple[ServicePort, ...], Meta(max_length=64)] = ()
+    """Listed in the discovery file and on the role's Service."""
+    engine_runtimes: Annotated[tuple[EngineRuntime, ...], Meta(max_length=16)] = ()
+    scaling_adapter: AdapterSettings = AdapterSettings()
+
+    @property
+    def stateful(self) -> bool:
+        return self.annotations.get(labels.INSTANCE_PATTERN) != "Stateless"
+
+    @property
+    def rolling_update(self) -> RollingUpdate:
+        return self.rollout_strategy.rolling_update
+
+    @property
+    def restart(self) -> RestartPolicyConfig:
+        """The restart settings in force, with `type` always set."""
+        pattern = self.leader_worker_pattern or self.custom_components_pattern
+        if pattern is None:
+            return RestartPolicyConfig("None")
+        config = pattern.restart_policy_config
+        chosen = config.type or pattern.restart_policy or "RecreateRoleInstanceOnPodRestart"
+        return RestartPolicyConfig(chosen, config.base_delay_seconds, config.max_delay_seconds)
+
+    @property
+    def component_sizes(self) -> dict[str, int]:
+        """The pods of one instance, by the value of their component-name label."""
+        if self.leader_worker_pattern:
+            return {LEADER: 1, WORKER: self.leader_worker_pattern.size - 1}
+        if self.custom_components_pattern:
+            return {each.name: each.size for each in self.custom_components_pattern.components}
+        return {self.name: 1}
+
+    @property
+    def size(self) -> int:
+        """The number of pods in one instance."""
+        return sum(self.component_sizes.values())
+
+
+class GroupSpec(Model, frozen=True):
+    roles: Annotated[tuple[Role, ...], Meta(min_length=1, max_length=MAX_ROLES), keyed_by("name")]
+    role_templates: Annotated[tuple[RoleTemplate, ...], Meta(max_length=MAX_ROLES), keyed_by("name")] = ()
+
+    def role(self, name: str) -> Role | None:
+        return next((role for role in self.roles if role.name == name), None)
+
+
+class RoleBasedGroup(Object, frozen=True):
+    """Several roles, such as router, prefill and decode, that start, scale and roll as one workload."""
+
+    resource = Resource(API_VERSION, "RoleBasedGroup", "rolebasedgroups")
+    rules: ClassVar[tuple[Rule, ...]] = (
+        Rule(f"self.metadata.name.matches('{DNS_LABEL}')", "the name must be a DNS label, with no dots"),
+        Rule(
+            "self.spec.roles.all(role, size(self.metadata.name) + size(role.name) <= 60)",
+            "the group's name and a role's name must not exceed 60 characters together, "
+            "since the DNS label s-<group>-<role> is limited to 63",
+        ),
+    )
+
+    spec: GroupSpec
+    status: GroupStatus = GroupStatus()

@@ -1,0 +1,60 @@
+"""RoleBasedGroupSet: identical copies of one group."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from controllers.api.group import API_VERSION, GroupSpec
+from runtime.objects import Model, Object, Resource, Status
+from runtime.schema import IntOrPercent
+
+MAX_GROUPS = 1_000
+
+
+class TemplateMetadata(Model, frozen=True):
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+
+
+class GroupTemplate(Model, frozen=True):
+    spec: GroupSpec
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    metadata: TemplateMetadata = TemplateMetadata()
+    """Another place for labels and annotations. Those written directly in the template win."""
+
+    @property
+    def all_labels(self) -> dict[str, str]:
+        return self.metadata.labels | self.labels
+
+    @property
+    def all_annotations(self) -> dict[str, str]:
+        return self.metadata.annotations | self.annotations
+
+
+class SetRolloutStrategy(Model, frozen=True):
+    max_unavailable: IntOrPercent = 1
+    """How many groups may be updating or unready at once."""
+
+
+class SetSpec(Model, frozen=True):
+    group_template: GroupTemplate
+    replicas: Annotated[int, Meta(ge=0, le=MAX_GROUPS)] = 1
+    """The number of groups."""
+    rollout_strategy: SetRolloutStrategy = SetRolloutStrategy()
+
+
+class SetStatus(Status, frozen=True):
+    observed_generation: int = 0
+    replicas: int = 0
+    ready_replicas: int = 0
+    updated_replicas: int = 0
+
+
+class RoleBasedGroupSet(Object, frozen=True):
+    """Identical copies of one RoleBasedGroup, named <set>-<index>."""
+
+    resource = Resource(API_VERSION, "RoleBasedGroupSet", "rolebasedgroupsets")
+
+    spec: SetSpec
+    status: SetStatus = SetStatus()

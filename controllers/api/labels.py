@@ -1,0 +1,57 @@
+"""The labels, annotations and readiness gates of a RoleBasedGroup and its pods."""
+
+PREFIX = "rbg.workloads.x-k8s.io/"
+OLD_PREFIX = "rolebasedgroup.workloads.x-k8s.io/"
+OWN_PREFIX = "understudy.dev/"
+
+# Labels.
+GROUP_NAME = PREFIX + "group-name"
+GROUP_UID = PREFIX + "group-uid"
+"""Despite its name, a hash of the group's namespace and name: see `names.group_hash`."""
+GROUP_REVISION = PREFIX + "group-revision"
+GROUP_UNIQUE_HASH = PREFIX + "group-unique-hash"
+GROUPSET_NAME = PREFIX + "groupset-name"
+GROUPSET_INDEX = PREFIX + "groupset-index"
+ROLE_NAME = PREFIX + "role-name"
+INSTANCE_NAME = PREFIX + "role-instance-name"
+INSTANCE_INDEX = PREFIX + "role-instance-index"
+COMPONENT_NAME = PREFIX + "component-name"
+COMPONENT_ID = PREFIX + "component-id"
+COMPONENT_INDEX = PREFIX + "component-index"
+COMPONENT_SIZE = PREFIX + "component-size"
+STATEFUL_POD_NAME = "statefulset.kubernetes.io/pod-name"
+REVISION = "controller-revision-hash"
+INSTANCE_LEAD = OWN_PREFIX + "instance-lead"
+"""Is `"true"` on exactly one pod of each instance, so that a selector can count instances."""
+
+# Annotations on a group.
+EXCLUSIVE_TOPOLOGY = PREFIX + "group-exclusive-topology"
+GANG = PREFIX + "group-gang-scheduling"
+GANG_TIMEOUT = PREFIX + "group-gang-scheduling-timeout"
+GANG_VOLCANO_QUEUE = PREFIX + "group-gang-scheduling-volcano-queue"
+GANG_VOLCANO_PRIORITY = PREFIX + "group-gang-scheduling-volcano-priority"
+DISCOVERY_MODE = PREFIX + "discovery-config-mode"
+
+# Annotations on a role.
+WORKLOAD_TYPE = PREFIX + "role-workload-type"
+INSTANCE_PATTERN = PREFIX + "role-instance-pattern"
+INSTANCE_GANG = PREFIX + "role-instance-gang-scheduling"
+INPLACE_SCHEDULING = PREFIX + "role-inplace-scheduling"
+INPLACE_GRANULARITY = PREFIX + "role-inplace-scheduling-granularity"
+INPLACE_AVOID = PREFIX + "role-inplace-scheduling-avoid"
+
+# Annotations on a pod template or a component.
+RESTART_TRIGGER_POLICY = PREFIX + "restart-trigger-policy"
+DISABLE_EXCLUSIVE = PREFIX + "role-disable-exclusive"
+PORT_ALLOCATOR = OLD_PREFIX + "port-allocator"
+COMPONENT_DISCOVERY = OLD_PREFIX + "component-discovery"
+COMPONENT_DEPENDS_ON = OLD_PREFIX + "component-depends-on"
+
+# Annotations that we write.
+ROLE_SIZE = PREFIX + "role-size"
+PORTS = OWN_PREFIX + "ports"
+"""On a pod: the ports allocated to its whole instance, as JSON."""
+
+# Readiness gates.
+INSTANCE_READY_GATE = "InstancePodReady"
+IN_PLACE_READY_GATE = "InPlaceUpdateReady"

@@ -1,0 +1,40 @@
+"""The names of a group's objects. None is ever cut short: a name that is too long is refused."""
+
+import hashlib
+
+from controllers.api import labels
+
+MAX_DNS_LABEL = 63
+STATELESS_SUFFIX_LENGTH = 5
+
+
+def group_hash(namespace: str, group: str) -> str:
+    return hashlib.sha1(f"{namespace}/{group}".encode(), usedforsecurity=False).hexdigest()
+
+
+def instance(group: str, role: str, suffix: int | str) -> str:
+    """`suffix` is the ordinal of a stateful instance, or the random characters of a stateless one."""
+    return f"{group}-{role}-{suffix}"
+
+
+def service(group: str, role: str) -> str:
+    return f"s-{group}-{role}"
+
+
+def adapter(group: str, role: str) -> str:
+    return f"{group}-{role}"
+
+
+def group_labels(namespace: str, group: str) -> dict[str, str]:
+    """The labels of everything that a group owns."""
+    return {labels.GROUP_NAME: group, labels.GROUP_UID: group_hash(namespace, group)}
+
+
+def role_labels(namespace: str, group: str, role: str) -> dict[str, str]:
+    return group_labels(namespace, group) | {labels.ROLE_NAME: role}
+
+
+def instance_selector(namespace: str, group: str, role: str) -> str:
+    """Selects one pod of each instance, whatever the pattern: an autoscaler counts pods as replicas."""
+    wanted = role_labels(namespace, group, role) | {labels.INSTANCE_LEAD: "true"}
+    return ",".join(f"{key}={value}" for key, value in wanted.items())

@@ -1,0 +1,65 @@
+"""CoordinatedPolicy: rules that keep several roles of a group in step."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from controllers.api.group import API_VERSION, MAX_ROLES
+from runtime.objects import Model, Object, Resource, Status
+from runtime.schema import IntOrPercent, Positive, Text, keyed_by
+
+
+class CoordinatedRollingUpdate(Model, frozen=True):
+    max_skew: IntOrPercent | None = None
+    """How far one role's share of updated instances may run ahead of another's."""
+    partition: IntOrPercent | None = None
+    """Replaces each role's own."""
+    max_unavailable: IntOrPercent | None = None
+    """Replaces each role's own."""
+
+
+class CoordinatedScaling(Model, frozen=True):
+    max_skew: IntOrPercent | None = None
+    """How far one role's share of its desired instances may run ahead of another's."""
+    progression: Literal["OrderScheduled", "OrderReady"] | None = None
+    """What a batch of instances must reach before the next is created."""
+
+
+class Gang(Model, frozen=True):
+    """Schedules the rule's roles all at once, or not at all."""
+
+    min_replicas: dict[str, Positive] = {}
+    """By role, the instances that are enough to start with. A role that is left out needs them all."""
+
+
+class CoordinatedScheduling(Model, frozen=True):
+    gang: Gang | None = None
+
+
+class Strategy(Model, frozen=True):
+    rolling_update: CoordinatedRollingUpdate | None = None
+    scaling: CoordinatedScaling | None = None
+    scheduling: CoordinatedScheduling | None = None
+
+
+class PolicyRule(Model, frozen=True):
+    name: Text
+    roles: Annotated[tuple[str, ...], Meta(min_length=1, max_length=MAX_ROLES)]
+    strategy: Strategy
+
+
+class PolicySpec(Model, frozen=True):
+    policies: Annotated[tuple[PolicyRule, ...], Meta(min_length=1, max_length=MAX_ROLES), keyed_by("name")]
+
+
+class PolicyStatus(Status, frozen=True):
+    observed_generation: int = 0
+
+
+class CoordinatedPolicy(Object, frozen=True):
+    """Paces scaling, rollouts and scheduling across the roles of the RoleBasedGroup of the same name."""
+
+    resource = Resource(API_VERSION, "CoordinatedPolicy", "coordinatedpolicies")
+
+    spec: PolicySpec
+    status: PolicyStatus = PolicyStatus()

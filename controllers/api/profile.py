@@ -1,0 +1,24 @@
+"""ClusterEngineRuntimeProfile: containers and volumes that many roles share."""
+
+from typing import Literal
+
+from controllers.api.group import API_VERSION
+from runtime.objects import Json, Model, Object, Resource
+
+
+class ProfileSpec(Model, frozen=True):
+    init_containers: tuple[Json, ...] = ()
+    containers: tuple[Json, ...] = ()
+    volumes: tuple[Json, ...] = ()
+    update_strategy: Literal["NoUpdate", "RollingUpdate"] = "NoUpdate"
+    """NoUpdate gives a change only to pods created later. RollingUpdate rolls it out."""
+
+
+class EngineRuntimeProfile(Object, frozen=True):
+    """Containers and volumes for the pods of every role that names it in engineRuntimes."""
+
+    resource = Resource(
+        API_VERSION, "ClusterEngineRuntimeProfile", "clusterengineruntimeprofiles", namespaced=False
+    )
+
+    spec: ProfileSpec = ProfileSpec()
