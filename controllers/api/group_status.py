@@ -1,0 +1,69 @@
+"""A group's status: the counts that users read, and what the planner needs after a restart."""
+
+from datetime import datetime
+
+from runtime.objects import Model, Status
+
+READY = "Ready"
+ROLLING_UPDATE = "RollingUpdateInProgress"
+STALLED = "Stalled"
+
+
+class Progress(Model, frozen=True):
+    """How far a role has come towards its revision. Present only while it is on the way."""
+
+    available: int
+    """The most instances that were available on that revision."""
+    since: datetime
+    """When that number last rose. The progress deadline counts from here."""
+
+
+class RoleStatus(Model, frozen=True):
+    name: str
+    replicas: int
+    """Instances that exist, spares included."""
+    ready_replicas: int
+    updated_replicas: int
+    desired_replicas: int = 0
+    """From the last accepted spec, or from the role's scaling adapter."""
+    revision: str = ""
+    """The hash that the role's pods are moving to. The API server has accepted its templates."""
+    stable_revision: str = ""
+    """The last hash at which every instance was ready."""
+    started: bool = False
+    """The role's dependencies were ready once, and no longer hold it."""
+    progress: Progress | None = None
+    nodes: dict[str, tuple[str, ...]] = {}
+    """With in-place scheduling: the hostnames where each pod or component was last Ready."""
+
+
+class InstanceRecord(Model, frozen=True):
+    """Written before an instance's pods are deleted, so that a crash cannot repeat or lose the rebuild."""
+
+    name: str
+    role: str
+    incarnation: int = 0
+    """Pods of a lower incarnation must go."""
+    revision: str = ""
+    """Set until the new pods exist: the hash to build them from."""
+    restart_count: int = 0
+    last_restart_time: datetime | None = None
+    absent_until: datetime | None = None
+    """A drainer may still ask for these pod names, so they are not reused before then."""
+
+
+class GroupStatus(Status, frozen=True):
+    observed_generation: int = 0
+    role_statuses: tuple[RoleStatus, ...] = ()
+    ready_instances: str = ""
+    """Ready and desired instances by role, for `kubectl get`."""
+    instances: tuple[InstanceRecord, ...] = ()
+    """Only instances that were rebuilt lately."""
+    spare_refusals: dict[str, str] = {}
+    """By Surge UID: why the API server refuses the spare's pods."""
+
+    def role(self, name: str) -> RoleStatus | None:
+        for role in self.role_statuses:
+            if role.name == name:
+                return role
+        return None
