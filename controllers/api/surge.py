@@ -4,13 +4,13 @@ A Surge records that one pod (or one instance of a group) is being replaced befo
 
 Protocol for groups
 -------------------
-The surge controller writes Surges and the group's `Surging` condition, and nothing else. It keeps one Surge
-per instance and applies the caps, the deadline and the backoff. The RBG controller is the only writer of the
-group's pods and of our own PDB, and never writes a Surge. It obeys a Surge only if `applies_to(group)` holds
-and the group is still opted in.
+The surge controller writes Surges and the group's `Surging` condition, and nothing else. It keeps at most one
+Surge under way per instance, and applies the caps, the deadline and the backoff. The RBG controller is the
+only writer of the group's pods and of our own PDB, and never writes a Surge. It obeys a Surge only if
+`applies_to(group)` holds, the group is still opted in, and `spec.pod` is a live pod of `spec.instance`.
 
 `wants_spare`
-    Add one whole spare instance to `spec.role`, each pod labelled `SPARE_FOR=<Surge's UID>` from its creation.
+    Add one whole spare instance to `spec.role`, its pods labelled `SPARE_FOR=<Surge's UID>` from creation.
     Make it again if a node of it starts draining. Once it is available, label every pod of `spec.instance`
     `RELEASED=<Surge's UID>`. An instance that is not Ready serves nothing, and is released without a spare.
 `wants_move`
@@ -19,16 +19,16 @@ and the group is still opted in.
 Anything else, or the Surge is gone
     Remove `RELEASED` if all the instance's pods are still there, and only then the spare.
 
-Our PDB (`enabled` only, and withdrawn while a user's PDB selects the pods) allows nothing, and leaves out pods
-labelled `RELEASED`. The RBG controller deletes no pod for a Surge until a drainer has taken one of the instance.
-Then it deletes the remnants, keeps the names absent for longer than kubectl's 5 s retry, and rebuilds. Whatever
-the Surge says by then, the spare stays until the rebuilt instance is available, and is then deleted. A stateless
-spare stays in the old instance's place, and loses `SPARE_FOR`.
+Our PDB (`enabled` only, and withdrawn while a user's PDB selects the pods) allows nothing, and leaves out
+pods labelled `RELEASED`. The RBG controller deletes no pod for a Surge until a drainer has taken one of the
+instance. Then it deletes the remnants, keeps the names absent for longer than kubectl's 5 s retry, and
+rebuilds. Whatever the Surge says by then, the spare stays until the rebuilt instance is available, and is
+then deleted. A stateless spare stays in the old instance's place, and loses `SPARE_FOR`.
 
-If the API server refuses a spare's pod (quota, admission), the RBG controller puts the server's message in the
-group's `status.spareRefusals`, under the Surge's UID, for as long as that lasts.
+If the API server refuses a spare's pod (quota, admission), the RBG controller puts the server's message in
+the group's `status.spareRefusals`, under the Surge's UID, for as long as that lasts.
 
-The Surge is Completed once `spec.pod` is gone and no live pod has its UID in `SPARE_FOR`.
+Once `spec.pod` is gone the Surge is Returning, and it is Completed when no live pod carries its UID.
 """
 
 from datetime import datetime
@@ -44,6 +44,10 @@ DEADLINE = "understudy.dev/surge-deadline"
 """Annotation in the same places: how long to wait for a replacement, such as `45m`."""
 HELD_FROM = "understudy.dev/held-from"
 """Annotation on a pod that was handed over: the name of the ReplicaSet that it came from."""
+HELD_SINCE = "understudy.dev/held-since"
+"""Annotation on a pod that was handed over: when."""
+NUDGED = "understudy.dev/nudged"
+"""Annotation on a held pod, changed only to make the disruption controller look at its PDB again."""
 SPARE_FOR = "understudy.dev/spare-for"
 """Label on the pods of a spare instance: the UID of the Surge that asked for it."""
 RELEASED = "understudy.dev/released"
@@ -85,11 +89,12 @@ class Phase:
     SURGING = "Surging"
     RELEASED = "Released"
     MOVING = "Moving"
+    RETURNING = "Returning"
     COMPLETED = "Completed"
     UNDONE = "Undone"
     REFUSED = "Refused"
 
-    UNDER_WAY = frozenset({SURGING, RELEASED, MOVING})
+    UNDER_WAY = frozenset({SURGING, RELEASED, MOVING, RETURNING})
     FINISHED = frozenset({COMPLETED, UNDONE, REFUSED})
 
 
@@ -161,9 +166,9 @@ class SurgeStatus(Status, frozen=True):
     reason: str = ""
     message: str = ""
     phase_time: datetime | None = None
-    """When the phase was entered. The deadline, the backoff and the expiry all count from here."""
+    """The last progress, or the end. The deadline, the backoff and the expiry all count from here."""
     start_time: datetime | None = None
-    """When this attempt began to wait."""
+    """When the pod began to wait, which a retry after the deadline does not change."""
     failures: int = 0
     """Attempts that ran into the deadline."""
     node_drained: bool = False
