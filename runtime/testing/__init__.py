@@ -1,0 +1,1 @@
+"""The test kit: a local control plane, simulated kubelets, a fault proxy and a fake cluster."""

@@ -1,0 +1,69 @@
+"""Programs from conda-forge, installed into a per-user cache on first use."""
+
+import fcntl
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import anyio
+
+KUBERNETES = ("kubernetes-server=1.34.3", "kubernetes-client=1.34.3", "etcd=3.4.16")
+
+_COMPLETE = ".complete"
+
+
+class InstallFailed(Exception):
+    """The packages could not be resolved, downloaded or unpacked."""
+
+
+def cache_directory() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "understudy"
+
+
+def install(*specs: str) -> Path:
+    """The `bin` directory of these packages, such as `install("kubernetes-helm") / "helm"`.
+
+    Blocks while it downloads. Any number of processes may call it at once.
+    """
+    prefix = cache_directory() / re.sub(r"[^\w.]+", "-", "+".join(sorted(specs)))
+    if not (prefix / _COMPLETE).exists():
+        prefix.parent.mkdir(parents=True, exist_ok=True)
+        with (prefix.parent / "install.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not (prefix / _COMPLETE).exists():
+                _install_afresh(prefix, specs)
+    return prefix / "bin"
+
+
+def _install_afresh(prefix: Path, specs: tuple[str, ...]) -> None:
+    shutil.rmtree(prefix, ignore_errors=True)  # What an interrupted install left.
+    # In a child, so that the solver's threads and memory do not stay in a test or benchmark process.
+    command = [sys.executable, "-m", "runtime.testing.tools", str(prefix), *specs]
+    result = subprocess.run(command, capture_output=True, text=True)
+    if result.returncode:
+        cause = result.stderr.strip().rpartition("\n")[2]
+        raise InstallFailed(f"cannot install {', '.join(specs)} from conda-forge: {cause}")
+    (prefix / _COMPLETE).touch()
+
+
+async def _download(prefix: Path, specs: list[str]) -> None:
+    try:
+        import rattler
+    except ModuleNotFoundError:
+        sys.exit("py-rattler is missing; run: pip install 'understudy-operator[testing]'")
+
+    gateway = rattler.Gateway(cache_dir=prefix.parent / "repodata")
+    try:
+        records = await rattler.solve(
+            ["conda-forge"], specs, gateway=gateway, virtual_packages=rattler.VirtualPackage.detect()
+        )
+        await rattler.install(records, prefix, cache_dir=prefix.parent / "packages", show_progress=False)
+    except Exception as error:
+        sys.exit(" ".join(str(error).split()))
+
+
+if __name__ == "__main__":
+    anyio.run(_download, Path(sys.argv[1]), sys.argv[2:])

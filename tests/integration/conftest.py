@@ -1,0 +1,78 @@
+"""One real control plane for each pytest process, and a clean corner of it for each test."""
+
+from contextlib import AsyncExitStack
+
+import anyio
+import pytest
+
+from controllers.api.crds import definitions
+from runtime.testing.cluster import LocalCluster
+from tests.support import rbac
+from tests.support.operators import Operators
+from tests.support.world import World
+
+CRDS = definitions()
+OUR_KINDS = [crd["metadata"]["name"] for crd in CRDS]
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    cluster = LocalCluster(CRDS)
+    anyio.run(cluster.start)
+    yield cluster
+    cluster.close()
+
+
+@pytest.fixture
+async def new_world(cluster):
+    """`await new_world(nodes=2, ready_delay=0, ...)`, once for each scenario that a test runs."""
+    cluster.raise_if_broken()
+    worlds = []
+    async with AsyncExitStack() as stack:
+
+        async def new_world(nodes=2, **node_options):
+            world = await stack.enter_async_context(World(cluster))
+            worlds.append(world)
+            await world.set_up(nodes, **node_options)
+            return world
+
+        yield new_world
+        async with cluster.api() as api:
+            for kind in ("validatingwebhookconfigurations", "mutatingwebhookconfigurations"):
+                await api.delete(kind)
+        for world in worlds:
+            await world.tear_down(OUR_KINDS)
+
+
+@pytest.fixture
+async def world(new_world):
+    return await new_world()
+
+
+@pytest.fixture
+async def operators(new_world):
+    operators = Operators(await new_world(nodes=0))
+    yield operators
+    for operator in operators.started:
+        operator.kill()
+    for kind in ("clusterrolebindings", "clusterroles"):
+        path = await operators.home.path(kind)
+        await operators.home.request("DELETE", path, params={"labelSelector": rbac.LABEL})
+    refusals = operators.unexpected_refusals()
+    assert not refusals, "the operator was refused:\n" + "\n".join(sorted(set(refusals)))
+
+
+@pytest.fixture
+async def operator(operators):
+    """`understudy run` with its defaults, ready."""
+    return await operators.start()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    operators = (getattr(item, "funcargs", None) or {}).get("operators")
+    if report.failed and operators:
+        for operator in operators.started:
+            report.sections.append((f"log of {operator.user}", operator.process.output(80)))
+    return report
