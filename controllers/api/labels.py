@@ -50,7 +50,7 @@ COMPONENT_DEPENDS_ON = OLD_PREFIX + "component-depends-on"
 # Annotations that we write.
 ROLE_SIZE = PREFIX + "role-size"
 PORTS = OWN_PREFIX + "ports"
-"""On a pod: the ports allocated to its whole instance, as JSON."""
+"""On a pod: the allocated ports that it listens on or was told of, as JSON."""
 
 # Readiness gates.
 INSTANCE_READY_GATE = "InstancePodReady"

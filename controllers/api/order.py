@@ -52,7 +52,7 @@ def start_graph(role: Role) -> Graph:
 
 
 def stop_graph(role: Role) -> Graph:
-    """For each component, those that must be gone first: the reverse of starting, unless it says otherwise."""
+    """For each component, those that must be gone first: the reverse of starting, plus deleteAfter."""
     declared = _declared(role)
     graph = {name: list(depends.delete_after) for name, depends in declared.items()}
     for name, depends in declared.items():

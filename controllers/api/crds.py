@@ -1,0 +1,77 @@
+"""The one source of our CustomResourceDefinitions."""
+
+from controllers.api.adapter import ScalingAdapter
+from controllers.api.group import RoleBasedGroup
+from controllers.api.groupset import RoleBasedGroupSet
+from controllers.api.policy import CoordinatedPolicy
+from controllers.api.profile import EngineRuntimeProfile
+from controllers.api.surge import Surge
+from controllers.api.warmup import Warmup
+from runtime.crds import AGE, Column, Scale, condition_column, definition
+from runtime.objects import Json
+
+_READY = condition_column("Ready")
+# The message, since a reason outlives the stall and would still show when the condition is False.
+_STALLED = condition_column("Stalled", "message")
+
+
+def definitions() -> list[Json]:
+    return [
+        definition(
+            RoleBasedGroup,
+            short_names=["rbg"],
+            columns=[_READY, Column("Instances", ".status.readyInstances"), _STALLED, AGE],
+        ),
+        definition(
+            RoleBasedGroupSet,
+            short_names=["rbgs"],
+            scale=Scale(),
+            columns=[
+                Column("Desired", ".spec.replicas", "integer"),
+                Column("Ready", ".status.readyReplicas", "integer"),
+                Column("Updated", ".status.updatedReplicas", "integer"),
+                _STALLED,
+                AGE,
+            ],
+        ),
+        definition(
+            ScalingAdapter,
+            short_names=["rbgsa"],
+            scale=Scale(selector=".status.selector"),
+            columns=[
+                Column("Phase", ".status.phase"),
+                Column("Replicas", ".status.replicas", "integer"),
+                Column("Ready_Replicas", ".status.readyReplicas", "integer"),
+                _STALLED,
+                AGE,
+            ],
+        ),
+        definition(CoordinatedPolicy, short_names=["cpolicy"], columns=[_READY, _STALLED, AGE]),
+        definition(EngineRuntimeProfile, columns=[Column("Strategy", ".spec.updateStrategy"), AGE]),
+        definition(
+            Warmup,
+            short_names=["rbgwarmup"],
+            columns=[
+                Column("Phase", ".status.phase"),
+                Column("Desired", ".status.desired", "integer"),
+                Column("Succeeded", ".status.succeeded", "integer"),
+                Column("Failed", ".status.failed", "integer"),
+                _STALLED,
+                AGE,
+            ],
+        ),
+        definition(
+            Surge,
+            scale=Scale(),
+            columns=[
+                Column("Kind", ".spec.workload.kind", wide=True),
+                Column("Workload", ".spec.workload.name"),
+                Column("Pod", ".spec.pod.name", wide=True),
+                Column("Node", ".spec.node"),
+                Column("Phase", ".status.phase"),
+                Column("Reason", ".status.reason"),
+                Column("Message", ".status.message", wide=True),
+                AGE,
+            ],
+        ),
+    ]

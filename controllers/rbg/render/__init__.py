@@ -1,0 +1,28 @@
+"""From a group's spec to the objects that it should have. Nothing here does I/O.
+
+`resolve` validates a group and gives each role a `Blueprint`. A `PodMaker` stamps pods out of one, `change`
+compares two, and `restore` rebuilds those of a stored revision.
+"""
+
+from controllers.rbg.render.blueprint import Blueprint, Slot
+from controllers.rbg.render.inplace import PodChange, change
+from controllers.rbg.render.pods import PodMaker, PodOrder
+from controllers.rbg.render.problems import Invalid, Problem, near_miss
+from controllers.rbg.render.resolution import Resolved, resolve
+from controllers.rbg.render.revisions import restore, stored_spec
+
+__all__ = [
+    "Blueprint",
+    "Invalid",
+    "PodChange",
+    "PodMaker",
+    "PodOrder",
+    "Problem",
+    "Resolved",
+    "Slot",
+    "change",
+    "near_miss",
+    "resolve",
+    "restore",
+    "stored_spec",
+]

@@ -1,0 +1,82 @@
+"""What a template means, as opposed to how it was written, and the hash of that.
+
+Pods carry these hashes. Any change to what this module returns for an existing spec restarts users' pods on
+upgrade, which the golden test forbids.
+"""
+
+import hashlib
+import re
+from fractions import Fraction
+from typing import Any
+
+import msgspec
+
+from runtime.objects import Json
+
+# Elsewhere an empty map means something: `emptyDir: {}` is a volume, and `namespaceSelector: {}` selects all.
+_SAME_WHEN_EMPTY = frozenset(
+    {"metadata", "labels", "annotations", "resources", "limits", "requests"}
+    | {"nodeSelector", "securityContext", "affinity"}
+)
+# Their keys are the user's words, not fields.
+_FREE_MAPS = frozenset(
+    {"labels", "annotations", "nodeSelector", "matchLabels", "volumeAttributes", "options"}
+)
+_CONTAINER_DEFAULTS = {"terminationMessagePath": "/dev/termination-log", "terminationMessagePolicy": "File"}
+_DEFAULTS: dict[str, Json] = {
+    "spec": {
+        "restartPolicy": "Always",
+        "dnsPolicy": "ClusterFirst",
+        "schedulerName": "default-scheduler",
+        "terminationGracePeriodSeconds": 30,
+        "hostNetwork": False,
+    },
+    "containers": _CONTAINER_DEFAULTS,
+    "initContainers": _CONTAINER_DEFAULTS,
+    "ports": {"protocol": "TCP"},
+    "env": {"value": ""},
+    "fieldRef": {"apiVersion": "v1"},
+    "volumeMounts": {"readOnly": False},
+}
+_QUANTITY = re.compile(r"(\d{1,30}(?:\.\d{0,30})?|\.\d{1,30})([KMGTPE]i|[mkMGTPE]?)")
+_MULTIPLIERS = (
+    {"": Fraction(1), "m": Fraction(1, 1000)}
+    | {suffix: Fraction(1000**power) for power, suffix in enumerate("kMGTPE", 1)}
+    | {f"{suffix}i": Fraction(1024**power) for power, suffix in enumerate("KMGTPE", 1)}
+)
+
+
+def without_nulls(value: Any) -> Any:
+    """A deep copy in which no map holds a null, which Kubernetes reads as absent."""
+    if isinstance(value, dict):
+        return {key: without_nulls(each) for key, each in value.items() if each is not None}
+    if isinstance(value, list | tuple):
+        return [without_nulls(each) for each in value]
+    return value
+
+
+def meaning(value: Any, field: str = "") -> Any:
+    """`value` without the differences that tools add: spelt-out defaults, empty values, units."""
+    if isinstance(value, list):
+        return [meaning(each, field) for each in value]
+    if not isinstance(value, dict) or field in _FREE_MAPS:
+        return value
+    if field in ("limits", "requests"):
+        return {name: _amount(quantity) for name, quantity in value.items()}
+    defaults = _DEFAULTS.get(field, {})
+    kept = {}
+    for key, each in value.items():
+        each = meaning(each, key)
+        is_empty = each is None or each == [] or (each == {} and key in _SAME_WHEN_EMPTY)
+        if not is_empty and each != defaults.get(key):
+            kept[key] = each
+    return kept
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:12]
+
+
+def _amount(quantity: Any) -> Any:
+    match = _QUANTITY.fullmatch(str(quantity))
+    return str(Fraction(match[1]) * _MULTIPLIERS[match[2]]) if match else quantity
