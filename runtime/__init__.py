@@ -1,1 +1,1 @@
-"""The controller runtime."""
+"""The controller runtime. Start with `runtime.controller`, the contract, and `runtime.process.run`."""

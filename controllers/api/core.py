@@ -1,0 +1,261 @@
+"""The built-in kinds that the controllers read, cut down to the fields that they read."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from sys import intern
+from typing import Self
+
+from msgspec import field
+from msgspec.structs import replace
+
+from controllers.api.labels import GROUP_NAME, OWN_PREFIX
+from runtime import kinds
+from runtime.objects import Json, Key, Model, Object, OwnerReference, Resource, Status
+from runtime.selectors import LabelSelector
+from runtime.store import Index
+
+DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
+
+
+class Container(Model, frozen=True):
+    name: str
+    image: str = ""
+
+
+class ReadinessGate(Model, frozen=True):
+    condition_type: str
+
+
+class ClaimSource(Model, frozen=True):
+    claim_name: str
+
+
+class Volume(Model, frozen=True):
+    persistent_volume_claim: ClaimSource | None = None
+
+
+class PodSpec(Model, frozen=True):
+    node_name: str = ""
+    containers: tuple[Container, ...] = ()
+    """Kept only for a group's pods."""
+    readiness_gates: tuple[ReadinessGate, ...] = ()
+    volumes: tuple[Volume, ...] = ()
+    """The cache keeps only those with a claim."""
+
+
+class StateDetail(Model, frozen=True):
+    reason: str = ""
+    message: str = ""
+    exit_code: int | None = None
+    started_at: datetime | None = None
+
+
+class ContainerState(Model, frozen=True):
+    waiting: StateDetail | None = None
+    running: StateDetail | None = None
+    terminated: StateDetail | None = None
+
+
+class ContainerStatus(Model, frozen=True):
+    name: str
+    ready: bool = False
+    restart_count: int = 0
+    image: str = ""
+    image_id: str = field(name="imageID", default="")
+    state: ContainerState = ContainerState()
+
+
+class PodStatus(Status, frozen=True):
+    phase: str = ""
+    reason: str = ""
+    message: str = ""
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    """Kept only for a group's pods, as are those of init containers."""
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+
+
+class Pod(Object, frozen=True):
+    resource = Resource("v1", "Pod", "pods")
+
+    spec: PodSpec = PodSpec()
+    status: PodStatus = PodStatus()
+
+    @property
+    def ready(self) -> bool:
+        return self.status.is_true("Ready")
+
+    @property
+    def finished(self) -> bool:
+        return self.status.phase in ("Failed", "Succeeded")
+
+    def compact(self) -> Self:
+        """Every pod of the cluster is cached, so one that is no group's keeps only what surge reads."""
+        meta, spec, status = self.metadata, self.spec, self.status
+        claims = tuple(volume for volume in spec.volumes if volume.persistent_volume_claim)
+        meta = replace(meta, namespace=intern(meta.namespace), labels=_shared(meta.labels))
+        if GROUP_NAME in meta.labels:
+            return replace(self, metadata=meta, spec=replace(spec, volumes=claims))
+        notes = {k: v for k, v in meta.annotations.items() if k.startswith(OWN_PREFIX) or k == DELETION_COST}
+        owners = tuple(_shared_owner(owner) for owner in meta.owner_references)
+        conditions = tuple(
+            replace(condition, type=intern(condition.type), status=intern(condition.status))
+            for condition in status.conditions
+            if condition.type == "Ready" or (condition.type == "PodScheduled" and condition.status != "True")
+        )
+        return replace(
+            self,
+            metadata=replace(meta, annotations=notes, owner_references=owners),
+            spec=PodSpec(node_name=intern(spec.node_name), volumes=claims),
+            status=PodStatus(conditions, intern(status.phase), status.reason, status.message),
+        )
+
+
+def _shared(texts: Mapping[str, str]) -> dict[str, str]:
+    return {intern(key): intern(value) for key, value in texts.items()}
+
+
+def _shared_owner(owner: OwnerReference) -> OwnerReference:
+    return replace(
+        owner,
+        api_version=intern(owner.api_version),
+        kind=intern(owner.kind),
+        name=intern(owner.name),
+        uid=intern(owner.uid),
+    )
+
+
+PODS_BY_NODE = Index(Pod, lambda pod: (pod.spec.node_name,) if pod.spec.node_name else ())
+
+
+class Taint(Model, frozen=True):
+    key: str
+    effect: str = ""
+
+
+class NodeSpec(Model, frozen=True):
+    unschedulable: bool = False
+    taints: tuple[Taint, ...] = ()
+
+
+class Node(Object, frozen=True):
+    resource = Resource("v1", "Node", "nodes", namespaced=False)
+
+    spec: NodeSpec = NodeSpec()
+
+
+class Namespace(Object, frozen=True):
+    resource = Resource("v1", "Namespace", "namespaces", namespaced=False)
+
+
+def cluster_key(name: str) -> Key:
+    """The key of a Node, a Namespace or any other cluster-scoped object."""
+    return Key("", name)
+
+
+class ConfigMap(kinds.ConfigMap, frozen=True):
+    selector = GROUP_NAME
+
+
+class ServicePort(Model, frozen=True):
+    port: int
+    name: str = ""
+    protocol: str = "TCP"
+
+
+class ServiceSpec(Model, frozen=True):
+    cluster_ip: str = field(name="clusterIP", default="")
+    selector: dict[str, str] = {}
+    ports: tuple[ServicePort, ...] = ()
+    publish_not_ready_addresses: bool = False
+
+
+class Service(Object, frozen=True):
+    resource = Resource("v1", "Service", "services")
+    selector = GROUP_NAME
+
+    spec: ServiceSpec = ServiceSpec()
+
+
+class ControllerRevision(Object, frozen=True):
+    resource = Resource("apps/v1", "ControllerRevision", "controllerrevisions")
+    selector = GROUP_NAME
+
+    revision: int
+    data: Json
+
+
+class _Workload(Object, frozen=True):
+    def compact(self) -> Self:
+        """Drops others' annotations, which can hold a whole copy of the manifest."""
+        notes = self.metadata.annotations
+        kept = {k: v for k, v in notes.items() if k.startswith((OWN_PREFIX, "deployment.kubernetes.io/"))}
+        return replace(self, metadata=replace(self.metadata, annotations=kept))
+
+
+class ReplicaSetSpec(Model, frozen=True):
+    replicas: int = 1
+    min_ready_seconds: int = 0
+    selector: LabelSelector = LabelSelector()
+
+
+class ReplicaSet(_Workload, frozen=True):
+    resource = Resource("apps/v1", "ReplicaSet", "replicasets")
+
+    spec: ReplicaSetSpec = ReplicaSetSpec()
+    status: Status = Status()
+
+
+class RollingUpdate(Model, frozen=True):
+    max_surge: int | str = "25%"
+
+
+class DeploymentStrategy(Model, frozen=True):
+    type: str = "RollingUpdate"
+    rolling_update: RollingUpdate = RollingUpdate()
+
+
+class DeploymentSpec(ReplicaSetSpec, frozen=True):
+    strategy: DeploymentStrategy = DeploymentStrategy()
+
+
+class Deployment(_Workload, frozen=True):
+    resource = Resource("apps/v1", "Deployment", "deployments")
+
+    spec: DeploymentSpec = DeploymentSpec()
+
+
+class BudgetSpec(Model, frozen=True):
+    selector: LabelSelector | None = None
+    """None selects no pod, while an empty selector selects all."""
+    min_available: int | str | None = None
+    max_unavailable: int | str | None = None
+    unhealthy_pod_eviction_policy: str | None = None
+
+
+class BudgetStatus(Status, frozen=True):
+    observed_generation: int = 0
+    disruptions_allowed: int = 0
+    current_healthy: int = 0
+    desired_healthy: int = 0
+    expected_pods: int = 0
+    disrupted_pods: dict[str, datetime] = {}
+
+
+class PodDisruptionBudget(Object, frozen=True):
+    resource = Resource("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")
+
+    spec: BudgetSpec = BudgetSpec()
+    status: BudgetStatus = BudgetStatus()
+
+    def selects(self, labels: Mapping[str, str]) -> bool:
+        return self.spec.selector is not None and self.spec.selector.matches(labels)
+
+
+class ClaimSpec(Model, frozen=True):
+    access_modes: tuple[str, ...] = ()
+
+
+class PersistentVolumeClaim(Object, frozen=True):
+    resource = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
+
+    spec: ClaimSpec = ClaimSpec()

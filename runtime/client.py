@@ -1,0 +1,279 @@
+"""Typed requests. Each write is guarded by UID, and its answer goes straight into the cache."""
+
+import builtins
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, Protocol
+
+import msgspec
+
+from runtime import errors, listing
+from runtime.api import Api, Caller, path_of
+from runtime.cache import Cache
+from runtime.objects import Json, Key, Model, Object
+from runtime.store import T
+from runtime.transport import Request
+
+Target = tuple[type[Object], Key]
+
+_MERGE = "application/merge-patch+json"
+_STRATEGIC = "application/strategic-merge-patch+json"
+_JSON_PATCH = "application/json-patch+json"
+_APPLY = "application/apply-patch+yaml"
+
+
+class Write(msgspec.Struct, frozen=True):
+    kind: type[Object]
+    key: Key
+    manager: str
+    intent: Hashable
+    """Equal for two writes that ask for the same state."""
+
+
+class WriteObserver(Protocol):
+    async def before(self, client: "Client", write: Write) -> None: ...
+    def after(self, write: Write) -> None: ...
+
+
+class _Kind(Model, frozen=True):
+    kind: str = ""
+
+
+class Client:
+    """Bodies are JSON-shaped dicts, which may hold structs and datetimes. Failures raise KubeError."""
+
+    def __init__(
+        self, api: Api, caller: Caller, cache: Cache | None = None, observer: WriteObserver | None = None
+    ) -> None:
+        self.name = caller.name
+        self.manager = f"understudy/{caller.name}"
+        self.doubts: set[Target] = set()
+        """Objects whose write got no clear answer. `settle` reads them."""
+        self._api = api
+        self._caller = caller
+        self._stores = {} if cache is None else cache.stores
+        self._observer = observer
+
+    async def get(self, kind: type[T], key: Key) -> T | None:
+        """A live read, which also brings the cache up to date."""
+        store = self._stores.get(kind)
+        held = store and store.objects.get(key)
+        try:
+            obj = _decode(kind, await self._send("get", kind, Request("GET", path_of(kind.resource, key))))
+        except errors.NotFound:
+            if held:
+                self._record_gone(held)
+            return None
+        if store:
+            store.overlay(obj, None)
+        return obj
+
+    async def list(
+        self, kind: type[T], namespace: str = "", *, labels: str = "", fields: str = ""
+    ) -> builtins.list[T]:
+        """A live list of what the kind's selector and the given ones match, in all namespaces by default."""
+        selectors = listing.selecting(",".join(filter(None, (kind.selector, labels))), fields)
+        pages = listing.pages(self._api, self._caller, kind.resource, namespace, selectors)
+        return [_decode(kind, raw) async for page in pages for raw in page.items or ()]
+
+    async def read(self, path: str, resource: str) -> bytes:
+        """GETs a path that is no kind's, such as discovery. `resource` labels it in the metrics."""
+        return await self._api.send(self._caller, "get", resource, Request("GET", path))
+
+    async def create(self, kind: type[T], body: Json | T, *, dry_run: bool = False) -> T:
+        """Unknown fields are refused, not dropped. The name is required, so that a doubt can be settled."""
+        document: Json = body if isinstance(body, dict) else msgspec.to_builtins(body)
+        key = Key(document["metadata"].get("namespace", ""), document["metadata"]["name"])
+        encoded = msgspec.json.encode({**_type_fields(kind), **document})
+        params = {"fieldManager": self.manager, "fieldValidation": "Strict"}
+        path = path_of(kind.resource, Key(key.namespace, ""))
+        if dry_run:
+            request = Request("POST", path, {**params, "dryRun": "All"}, encoded)
+            return _decode(kind, await self._send("create", kind, request))
+        write = Write(kind, key, self.manager, hash(encoded))
+        answer = await self._write("create", write, Request("POST", path, params, encoded))
+        return self._record(_decode(kind, answer))
+
+    async def patch(
+        self,
+        obj: T,
+        changes: Json,
+        *,
+        subresource: str = "",
+        strategic: bool = False,
+        if_unchanged: bool = False,
+    ) -> T:
+        """A merge patch, or a strategic one. With `if_unchanged`, a newer version gives Conflict."""
+        guarded = _guard(obj, changes, subresource, if_unchanged)
+        content_type = _STRATEGIC if strategic else _MERGE
+        return await self._patch(obj, "patch", content_type, guarded, _intent(changes), subresource)
+
+    async def json_patch(self, obj: T, operations: Sequence[Json]) -> T:
+        """A failed `test`, the UID's included, gives Invalid."""
+        guarded = [{"op": "test", "path": "/metadata/uid", "value": obj.metadata.uid}, *operations]
+        return await self._patch(obj, "patch", _JSON_PATCH, guarded, _intent(operations))
+
+    async def apply(
+        self,
+        obj: T,
+        fields: Json,
+        *,
+        manager: str,
+        subresource: str = "",
+        if_unchanged: bool = False,
+        intent: Hashable = None,
+    ) -> T:
+        """A forced server-side apply to an existing object. It never creates one."""
+        document = {**_type_fields(type(obj)), **_guard(obj, fields, subresource, if_unchanged)}
+        document["metadata"]["name"] = obj.metadata.name
+        params = {"fieldManager": manager, "force": "true"}
+        intent = intent or _intent(fields)
+        return await self._patch(obj, "apply", _APPLY, document, intent, subresource, params)
+
+    async def delete(
+        self,
+        obj: Object,
+        *,
+        grace_seconds: int | None = None,
+        propagation: str = "Background",
+        if_unchanged: bool = False,
+    ) -> None:
+        """Deletes this very object. It is no failure if it has gone, or its name has been reused."""
+        options: Json = {"preconditions": {"uid": obj.metadata.uid}, "propagationPolicy": propagation}
+        if if_unchanged:
+            options["preconditions"]["resourceVersion"] = obj.metadata.resource_version
+        if grace_seconds is not None:
+            options["gracePeriodSeconds"] = grace_seconds
+        kind = type(obj)
+        request = Request("DELETE", path_of(kind.resource, obj.key), body=msgspec.json.encode(options))
+        try:
+            answer = await self._write(
+                "delete", Write(kind, obj.key, self.manager, obj.metadata.uid), request
+            )
+        except (errors.NotFound, errors.Conflict) as error:
+            if isinstance(error, errors.Conflict) and "UID" not in error.message:
+                raise
+        else:
+            if msgspec.json.decode(answer, type=_Kind).kind != "Status":
+                remains = _decode(kind, answer)
+                if remains.deleting:
+                    self._record(remains)
+                    return
+        self._record_gone(obj)
+
+    async def evict(self, pod: Object) -> None:
+        """Evicts this very pod, or raises EvictionRefused. It is no failure if it has gone."""
+        kind = type(pod)
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": pod.metadata.name, "namespace": pod.metadata.namespace},
+            "deleteOptions": {"preconditions": {"uid": pod.metadata.uid}},
+        }
+        request = Request(
+            "POST", path_of(kind.resource, pod.key, "eviction"), {}, msgspec.json.encode(eviction)
+        )
+        try:
+            await self._write(
+                "create", Write(kind, pod.key, self.manager, pod.metadata.uid), request, "eviction"
+            )
+        except (errors.NotFound, errors.Conflict) as error:
+            if isinstance(error, errors.Conflict) and "UID" not in error.message:
+                raise
+        self.doubts.add((kind, pod.key))  # the answer does not hold the pod
+        await self.settle()
+
+    async def settle(self) -> None:
+        """Finds out by live reads what became of the writes in doubt."""
+        for kind, key in tuple(self.doubts):
+            if kind in self._stores:
+                await self.get(kind, key)
+            self.doubts.discard((kind, key))
+
+    def skipped(self, verb: str, kind: type[Object], subresource: str = "") -> None:
+        """Counts a write that a comparison made needless."""
+        self._api.metrics.skipped_writes.labels(self.name, verb, _label(kind, subresource)).inc()
+
+    async def _patch(
+        self,
+        obj: T,
+        verb: str,
+        content_type: str,
+        body: object,
+        intent: Hashable,
+        subresource: str = "",
+        params: Mapping[str, str] | None = None,
+    ) -> T:
+        kind = type(obj)
+        params = params or {"fieldManager": self.manager}
+        path = path_of(kind.resource, obj.key, subresource)
+        request = Request("PATCH", path, params, msgspec.json.encode(body), content_type)
+        write = Write(kind, obj.key, params["fieldManager"], (obj.metadata.uid, intent))
+        try:
+            return self._record(_decode(kind, await self._write(verb, write, request, subresource)))
+        except errors.NotFound:
+            self.doubts.add((kind, obj.key))  # or only the subresource is missing
+            raise
+
+    async def _write(self, verb: str, write: Write, request: Request, subresource: str = "") -> bytes:
+        if self._observer:
+            await self._observer.before(self, write)
+        writers = store.writers if (store := self._stores.get(write.kind)) else {}
+        writers[write.key] = self.name
+        try:
+            answer = await self._send(verb, write.kind, request, subresource)
+        except BaseException as error:
+            if _may_have_landed(error):
+                self.doubts.add((write.kind, write.key))
+            raise
+        finally:
+            writers.pop(write.key, None)
+        if self._observer:
+            self._observer.after(write)
+        return answer
+
+    async def _send(self, verb: str, kind: type[Object], request: Request, subresource: str = "") -> bytes:
+        return await self._api.send(self._caller, verb, _label(kind, subresource), request)
+
+    def _record(self, obj: T) -> T:
+        meta = obj.metadata
+        if obj.deleting and meta.deletion_grace_period_seconds == 0 and not meta.finalizers:
+            self._record_gone(obj)
+        elif store := self._stores.get(type(obj)):
+            store.overlay(obj, self.name)
+        return obj
+
+    def _record_gone(self, obj: Object) -> None:
+        if store := self._stores.get(type(obj)):
+            store.overlay_deleted(obj, self.name)
+
+
+def _may_have_landed(error: BaseException) -> bool:
+    refused = isinstance(error, errors.ApiError | errors.NotLeader)
+    return not refused or isinstance(error, errors.ServerError)
+
+
+def _label(kind: type[Object], subresource: str) -> str:
+    return f"{kind.resource.plural}/{subresource}" if subresource else kind.resource.plural
+
+
+def _type_fields(kind: type[Object]) -> Json:
+    return {"apiVersion": kind.resource.api_version, "kind": kind.resource.kind}
+
+
+def _intent(body: object) -> int:
+    return hash(msgspec.json.encode(body))
+
+
+def _guard(obj: Object, body: Json, subresource: str, if_unchanged: bool) -> Json:
+    metadata: dict[str, Any] = {**body.get("metadata", {}), "uid": obj.metadata.uid}
+    # A custom resource's /status ignores the UID, but no other object can have this version.
+    if if_unchanged or (subresource == "status" and obj.resource.group):
+        metadata["resourceVersion"] = obj.metadata.resource_version
+    return {**body, "metadata": metadata}
+
+
+def _decode(kind: type[T], body: bytes | msgspec.Raw) -> T:
+    try:
+        return msgspec.json.decode(body, type=kind)
+    except msgspec.DecodeError as error:
+        raise errors.Undecodable(f"a {kind.resource.kind} does not decode: {error}") from error

@@ -1,0 +1,102 @@
+"""Status conditions, each applied under a field manager of its own so that no writer erases another."""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import Any
+
+import msgspec
+
+from runtime import errors
+from runtime.api import path_of
+from runtime.client import Client
+from runtime.objects import Condition, Json, Key, Object, Resource, Status
+from runtime.store import T
+
+LONGEST_MESSAGE = 4096
+_ATTEMPTS = 8
+_CRDS = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", False)
+
+
+def status_to_apply(
+    status: Status, wanted: Condition, riders: Mapping[str, Any], now: datetime
+) -> Json | None:
+    """What the condition's manager should apply, or None if the status already says it."""
+    stored = status.condition(wanted.type)
+    if stored is None and wanted.status == "False" and wanted.type != "Ready" and not riders:
+        return None
+    flipped = stored is None or stored.status != wanted.status or stored.last_transition_time is None
+    since = now.replace(microsecond=0) if flipped or stored is None else stored.last_transition_time
+    wanted = msgspec.structs.replace(wanted, last_transition_time=since)
+    if wanted == stored and all(getattr(status, name) == value for name, value in riders.items()):
+        return None
+    wire_names = dict(zip(status.__struct_fields__, status.__struct_encode_fields__, strict=True))
+    return {
+        # The standard schema requires a message, even an empty one.
+        "conditions": [{"message": "", **msgspec.to_builtins(wanted)}],
+        **{wire_names[name]: value for name, value in riders.items() if value is not None},
+    }
+
+
+async def write(client: Client, obj: T, wanted: Condition, riders: Mapping[str, Any], now: datetime) -> T:
+    """Applies the condition if it changed. Raises NotFound if the object has gone or been replaced."""
+    manager = f"{client.manager}/{wanted.type}"
+    intent = hash(msgspec.json.encode((wanted, riders)))
+    uid = obj.metadata.uid
+    for attempt in range(1, _ATTEMPTS + 1):
+        status = status_to_apply(_status_of(obj), wanted, riders, now)
+        if status is None:
+            client.skipped("apply", type(obj), "status")
+            break
+        try:
+            return await client.apply(
+                obj, {"status": status}, manager=manager, subresource="status", intent=intent
+            )
+        except errors.Conflict:
+            if attempt == _ATTEMPTS:
+                raise
+        latest = await client.get(type(obj), obj.key)
+        if latest is None or latest.metadata.uid != uid:
+            raise errors.NotFound(errors.Failure(404, "NotFound", f"{obj.resource.kind} {obj.key} has gone"))
+        obj = latest
+    return obj
+
+
+def _status_of(obj: Any) -> Status:
+    status = getattr(obj, "status", None)
+    if not isinstance(status, Status):
+        raise TypeError(f"{type(obj).__name__} needs a field `status: Status = Status()` to hold conditions")
+    return status
+
+
+def check_claims(claims: Iterable[tuple[str, type[Object], str]]) -> None:
+    """Refuses two claims, each a controller with a kind and a condition type, on one condition."""
+    owners: dict[tuple[str, str], str] = {}
+    for controller, kind, condition in claims:
+        owner = owners.setdefault((str(kind.resource), condition), controller)
+        if owner != controller:
+            raise errors.SetupError(
+                f"controllers {owner} and {controller} both claim the condition {condition} "
+                f"on {kind.resource.kind}"
+            )
+
+
+async def check_schema(client: Client, resource: Resource) -> None:
+    """Refuses a CRD on which applying one condition would erase the others."""
+    crd = msgspec.json.decode(await client.read(path_of(_CRDS, Key("", str(resource))), _CRDS.plural))
+    if problem := schema_problem(crd, resource.api_version.rpartition("/")[2]):
+        raise errors.SetupError(f"the CRD {resource} {problem}")
+
+
+def schema_problem(crd: Json, version: str) -> str | None:
+    served: Json = next((v for v in crd["spec"]["versions"] if v["name"] == version), {})
+    if "status" not in served.get("subresources", {}):
+        return "needs the status subresource"
+    schema = served["schema"]["openAPIV3Schema"]
+    for name in ("status", "conditions"):
+        schema = schema.get("properties", {}).get(name, {})
+    if schema.get("x-kubernetes-list-map-keys") != ["type"]:
+        return (
+            "needs `x-kubernetes-list-type: map` and `x-kubernetes-list-map-keys: [type]` on "
+            "status.conditions, or writing one condition erases the others"
+        )
+    return None

@@ -1,0 +1,73 @@
+"""What a reconciler is given."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import structlog
+from structlog.typing import FilteringBoundLogger
+
+from runtime import children, conditions
+from runtime.cache import Cache
+from runtime.client import Client
+from runtime.clock import Clock
+from runtime.events import Recorder
+from runtime.objects import Condition, Key, Object
+from runtime.store import T
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    """Read from `cache`, write through `client` or the helpers here. It lasts for one pass."""
+
+    key: Key
+    cache: Cache
+    client: Client
+    _clock: Clock
+    _recorder: Recorder
+    _conditions: Collection[str]
+
+    @property
+    def log(self) -> FilteringBoundLogger:
+        logger: FilteringBoundLogger = structlog.get_logger(controller=self.client.name, key=str(self.key))
+        return logger
+
+    def now(self) -> datetime:
+        return self._clock.now()
+
+    def event(self, obj: Object, reason: str, message: str, *, warning: bool = False) -> None:
+        """Records an Event about `obj`. A repeat is counted, and written at most every five minutes."""
+        self._recorder.record(self.client.name, obj.resource, obj.metadata, reason, message, warning=warning)
+
+    async def ensure(self, owner: Object, child: T) -> T:
+        """Creates `child` under `owner`, or patches what differs, or does nothing. Its kind must be watched.
+
+        Every field of the child's struct but `status` is kept as given, so leave out of the struct what
+        the server fills in. Raises NameTaken if the name belongs to an object that `owner` does not control.
+        """
+        return await children.ensure(self.client, self.cache, owner, child)
+
+    async def set_condition(
+        self, obj: T, type: str, value: bool, reason: str, message: str = "", /, **riders: Any
+    ) -> T:
+        """Writes one condition, if it changed, and returns the object as now stored.
+
+        Any type but `Ready` stays absent until it is first true. `riders` are other fields of the status
+        struct, written in the same request. Give the same ones every time: None, or leaving one out,
+        removes it.
+        """
+        if type not in self._conditions:
+            raise ValueError(f"controller {self.client.name} must list {type!r} in its `conditions`")
+        wanted = Condition(
+            type,
+            str(value),
+            reason,
+            message[: conditions.LONGEST_MESSAGE],
+            observed_generation=obj.metadata.generation,
+        )
+        # An earlier write in this pass has made `obj` stale.
+        latest = self.cache.get(obj.__class__, obj.key)
+        if latest is not None and latest.metadata.uid == obj.metadata.uid:
+            obj = latest
+        return await conditions.write(self.client, obj, wanted, riders, self.now())

@@ -1,0 +1,141 @@
+"""Kubernetes Events: sent in the background, with repeats merged and floods dropped."""
+
+import asyncio
+import secrets
+from collections import OrderedDict
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TypeVar
+
+import msgspec
+import structlog
+
+from runtime import errors
+from runtime.api import Api, Caller
+from runtime.client import Client
+from runtime.clock import Clock
+from runtime.kinds import Event, EventSource, ObjectReference
+from runtime.objects import Meta, Resource
+from runtime.pacing import TokenBucket
+
+REPEAT_INTERVAL = 300.0
+BURST_PER_OBJECT = 25
+LONGEST_MESSAGE = 1024
+_REMEMBERED = 2048
+_BACKLOG = 1000
+
+log = structlog.get_logger()
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+@dataclass(slots=True)
+class _Series:
+    """One Event, and how often it has recurred."""
+
+    event: Event
+    controller: str
+    count: int = 0
+    quiet_until: float = float("-inf")
+
+
+class Recorder:
+    def __init__(self, api: Api, clock: Clock) -> None:
+        self._api = api
+        self._clock = clock
+        self._series: OrderedDict[tuple[str, str, str], _Series] = OrderedDict()
+        self._allowances: OrderedDict[str, TokenBucket] = OrderedDict()
+        self._outbox: asyncio.Queue[_Series] = asyncio.Queue(_BACKLOG)
+        self._unsent = 0
+
+    @property
+    def idle(self) -> bool:
+        return self._unsent == 0
+
+    def record(
+        self, controller: str, resource: Resource, about: Meta, reason: str, message: str, *, warning: bool
+    ) -> None:
+        """Never waits or fails: an Event is not worth holding up a reconcile for."""
+        message = message[:LONGEST_MESSAGE]
+        series = _recall(
+            self._series,
+            (about.uid, reason, message),
+            lambda: _Series(_event(controller, resource, about, reason, message, warning), controller),
+        )
+        series.count += 1
+        now = self._clock.monotonic()
+        if now < series.quiet_until:
+            self._count(series, "merged")
+            return
+        allowance = _recall(
+            self._allowances, about.uid, lambda: TokenBucket(1 / REPEAT_INTERVAL, BURST_PER_OBJECT)
+        )
+        if allowance.wait(now) or self._outbox.full():
+            self._count(series, "dropped")
+            return
+        allowance.reserve(now)
+        series.quiet_until = now + REPEAT_INTERVAL
+        self._unsent += 1
+        self._outbox.put_nowait(series)
+
+    async def run(self) -> None:
+        while True:
+            series = await self._outbox.get()
+            try:
+                await self._send(series)
+                self._count(series, "sent")
+            except errors.KubeError as error:
+                self._count(series, "dropped")
+                log.debug("event not sent", reason=series.event.reason, error=str(error))
+            finally:
+                self._unsent -= 1
+                self._outbox.task_done()
+
+    async def flush(self) -> None:
+        await self._outbox.join()
+
+    async def _send(self, series: _Series) -> None:
+        client = Client(self._api, Caller(series.controller))
+        now = self._clock.now().strftime("%Y-%m-%dT%H:%M:%SZ")
+        event = series.event
+        if event.metadata.uid:
+            with suppress(errors.NotFound):  # Events expire after an hour
+                await client.patch(event, {"count": series.count, "lastTimestamp": now})
+                return
+        event = msgspec.structs.replace(
+            event,
+            metadata=Meta(f"{event.involved_object.name[:200]}-{secrets.token_hex(8)}", event.key.namespace),
+            count=series.count,
+            first_timestamp=event.first_timestamp or now,
+            last_timestamp=now,
+        )
+        series.event = await client.create(Event, event)
+
+    def _count(self, series: _Series, outcome: str) -> None:
+        self._api.metrics.events.labels(series.controller, outcome).inc()
+
+
+def _event(
+    controller: str, resource: Resource, about: Meta, reason: str, message: str, warning: bool
+) -> Event:
+    return Event(
+        metadata=Meta(namespace=about.namespace or "default"),
+        involved_object=ObjectReference(
+            resource.api_version, resource.kind, about.namespace, about.name, about.uid
+        ),
+        type="Warning" if warning else "Normal",
+        reason=reason,
+        message=message,
+        source=EventSource(f"understudy/{controller}"),
+    )
+
+
+def _recall(memory: OrderedDict[K, V], key: K, make: Callable[[], V]) -> V:
+    if key in memory:
+        memory.move_to_end(key)
+    else:
+        memory[key] = make()
+        if len(memory) > _REMEMBERED:
+            memory.popitem(last=False)
+    return memory[key]

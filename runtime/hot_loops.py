@@ -1,0 +1,114 @@
+"""Noticing a controller that keeps rewriting an object, and working out who undoes its work."""
+
+from collections.abc import Hashable
+from contextlib import suppress
+from typing import NamedTuple
+
+import msgspec
+
+from runtime import errors
+from runtime.api import path_of
+from runtime.client import Client, Write
+from runtime.clock import Clock
+from runtime.objects import Model
+from runtime.pacing import backoff
+
+FIGHT_AFTER = 5
+"""Identical writes in a row: each one shows that the last was undone."""
+LOOP_AFTER = 25
+"""Writes to one object in a row, with nothing but their own echoes in between."""
+LONGEST_HOLD = 30.0
+MEMORY_SECONDS = 60.0
+
+
+class HotLoop(NamedTuple):
+    cause: str
+    hold: float
+    message: str
+
+
+class _Streak(NamedTuple):
+    intent: Hashable
+    identical: int
+    unprompted: int
+
+
+class _FieldOwner(Model, frozen=True):
+    manager: str = ""
+    time: str = ""
+
+
+class _Ownership(Model, frozen=True):
+    managed_fields: tuple[_FieldOwner, ...] = ()
+
+
+class _Owned(Model, frozen=True):
+    metadata: _Ownership
+
+
+class WriteHistory:
+    """One controller's recent writes. A streak is forgotten after one to two quiet minutes."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._recent: dict[Hashable, _Streak] = {}
+        self._older: dict[Hashable, _Streak] = {}
+        self._began = clock.monotonic()
+
+    def extended_by(self, write: Write, *, echo: bool) -> _Streak:
+        """The streak that this write would make."""
+        if (age := self._clock.monotonic() - self._began) > MEMORY_SECONDS:
+            self._older = self._recent if age < 2 * MEMORY_SECONDS else {}
+            self._recent = {}
+            self._began = self._clock.monotonic()
+        target = (write.kind, write.key, write.manager)
+        last = self._recent.get(target) or self._older.get(target) or _Streak(None, 0, 0)
+        identical = last.identical + 1 if last.intent == write.intent else 1
+        # Once slowed down, a loop is woken by its timer, and must not be taken for cured.
+        unprompted = last.unprompted + 1 if echo or last.unprompted >= LOOP_AFTER else 0
+        return _Streak(write.intent, identical, unprompted)
+
+    def remember(self, write: Write, streak: _Streak) -> None:
+        self._recent[write.kind, write.key, write.manager] = streak
+
+
+class Detector:
+    """Observes the writes of one pass. `found` says afterwards whether the key should be slowed down."""
+
+    def __init__(self, history: WriteHistory, *, echo: bool) -> None:
+        self.found: HotLoop | None = None
+        self._history = history
+        self._echo = echo
+        self._rivals: dict[Write, str] = {}
+
+    async def before(self, client: Client, write: Write) -> None:
+        # Our write takes the fields back, and with them the only trace of who had them.
+        if not self._rivals and self._history.extended_by(write, echo=self._echo).identical >= FIGHT_AFTER:
+            self._rivals[write] = ""
+            with suppress(errors.KubeError):
+                self._rivals[write] = await _latest_other_manager(client, write)
+
+    def after(self, write: Write) -> None:
+        streak = self._history.extended_by(write, echo=self._echo)
+        self._history.remember(write, streak)
+        name = f"{write.kind.resource.kind} {write.key.name}"
+        if write in self._rivals:
+            rival = self._rivals[write]
+            who = f"Field manager {rival!r}" if rival else "Something"
+            message = f"{who} keeps undoing changes to {name}; slowing down"
+            self.found = HotLoop("fight", _hold(streak.identical - FIGHT_AFTER), message)
+        elif streak.unprompted >= LOOP_AFTER and self.found is None:
+            message = f"Each write to {name} leads to another; slowing down"
+            self.found = HotLoop("loop", _hold(streak.unprompted - LOOP_AFTER), message)
+
+
+def _hold(excess: int) -> float:
+    return backoff(excess + 1, first=1, longest=LONGEST_HOLD)
+
+
+async def _latest_other_manager(client: Client, write: Write) -> str:
+    resource = write.kind.resource
+    body = await client.read(path_of(resource, write.key), resource.plural)
+    owners = msgspec.json.decode(body, type=_Owned).metadata.managed_fields
+    others = [owner for owner in owners if not f"{owner.manager}/".startswith(f"{client.manager}/")]
+    return max(reversed(others), key=lambda owner: owner.time).manager if others else ""

@@ -1,0 +1,130 @@
+"""The transport to a real API server."""
+
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from urllib.parse import urlencode
+
+import aiohttp
+import anyio
+from yarl import URL
+
+from runtime import credentials
+from runtime.errors import SetupError, Unreachable
+from runtime.transport import Request, Response
+
+REQUEST_SECONDS = 30.0
+TOKEN_FILE_SECONDS = 60.0
+_REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=REQUEST_SECONDS, sock_connect=10)
+_WATCH_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=10)
+_NO_ANSWER = (aiohttp.ClientError, TimeoutError, OSError)
+
+
+@asynccontextmanager
+async def connect(source: credentials.Source) -> AsyncIterator["HttpTransport"]:
+    """Loads the credentials, or raises SetupError. It sends nothing yet."""
+    loaded = await credentials.load(source)
+    session = aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=60),  # the budget is the limit
+        cookie_jar=aiohttp.DummyCookieJar(),
+        # Compressing a list costs the server more than sending it.
+        skip_auto_headers=("Accept-Encoding",),
+    )
+    try:
+        yield HttpTransport(session, source, loaded)
+    finally:
+        with anyio.move_on_after(2, shield=True):
+            await session.close()
+
+
+class HttpTransport:
+    def __init__(
+        self, session: aiohttp.ClientSession, source: credentials.Source, loaded: credentials.Credentials
+    ) -> None:
+        self.server = loaded.server
+        self.host = URL(loaded.server).host_port_subcomponent or loaded.server
+        self.namespace = loaded.namespace
+        """The service account's namespace, or the context's."""
+        self._session = session
+        self._source = source
+        self._credentials = loaded
+        self._token = loaded.token
+        self._token_read_at = float("-inf")
+        self._reloaded_at = float("-inf")
+        self._reloading = anyio.Lock()
+
+    async def send(self, request: Request) -> Response:
+        try:
+            async with await self._open(request, _REQUEST_TIMEOUT) as answer:
+                return await _read(answer)
+        except _NO_ANSWER as error:
+            raise self._unreachable(error) from error
+
+    @asynccontextmanager
+    async def watch(self, request: Request) -> AsyncIterator[Response | AsyncIterator[bytes]]:
+        try:
+            answer = await self._open(request, _WATCH_TIMEOUT)
+            try:
+                yield answer.content.iter_any() if answer.status == 200 else await _read(answer)
+            finally:
+                answer.release()
+        except _NO_ANSWER as error:
+            raise self._unreachable(error) from error
+
+    def _unreachable(self, error: Exception) -> Unreachable:
+        return Unreachable(f"no answer from {self.server}: {str(error) or 'timed out'}")
+
+    async def _open(self, request: Request, timeout: aiohttp.ClientTimeout) -> aiohttp.ClientResponse:
+        used = self._credentials
+        answer = await self._request(request, timeout)
+        if answer.status == 401:
+            await answer.read()
+            await self._reload(used)  # the caller tries again, so that a write passes the fence again
+        return answer
+
+    async def _request(self, request: Request, timeout: aiohttp.ClientTimeout) -> aiohttp.ClientResponse:
+        loaded = self._credentials
+        headers = [("User-Agent", "understudy"), ("Accept", "application/json"), *loaded.impersonation]
+        if request.body is not None:
+            headers.append(("Content-Type", request.content_type))
+        if token := self._current_token():
+            headers.append(("Authorization", f"Bearer {token}"))
+        query = f"?{urlencode(request.params)}" if request.params else ""
+        return await self._session.request(
+            request.method,
+            URL(f"{self.server}{request.path}{query}", encoded=True),
+            data=request.body,
+            headers=headers,
+            ssl=loaded.tls,
+            server_hostname=loaded.tls_server_name,
+            proxy=loaded.proxy,
+            timeout=timeout,
+            allow_redirects=False,
+        )
+
+    def _current_token(self) -> str | None:
+        path = self._credentials.token_file
+        if path is not None and time.monotonic() > self._token_read_at + TOKEN_FILE_SECONDS:
+            self._token = path.read_text().strip()
+            self._token_read_at = time.monotonic()
+        return self._token
+
+    async def _reload(self, rejected: credentials.Credentials) -> None:
+        """Reloads once for all the requests that were rejected together, and at most once a second."""
+        async with self._reloading:
+            if self._credentials is not rejected or time.monotonic() < self._reloaded_at + 1:
+                return
+            self._reloaded_at = time.monotonic()
+            try:
+                loaded = await credentials.load(self._source)
+            except SetupError as error:
+                raise Unreachable(str(error)) from error
+            # Someone may have switched the file's current context, and that token is not for this server.
+            if loaded.server != self.server:
+                raise Unreachable(f"the kubeconfig now names {loaded.server}, not {self.server}")
+            self._credentials, self._token = loaded, loaded.token
+            self._token_read_at = float("-inf")
+
+
+async def _read(answer: aiohttp.ClientResponse) -> Response:
+    return Response(answer.status, await answer.read(), answer.headers)

@@ -1,0 +1,219 @@
+"""Keeps one scope of a store current: list, then watch, and recover from whatever ends the watch."""
+
+import random
+from collections.abc import Callable
+from typing import Generic
+
+import anyio
+import anyio.lowlevel
+import msgspec
+import structlog
+
+from metrics.runtime import CacheMetrics
+from runtime import errors, listing
+from runtime.api import Api, Caller, path_of
+from runtime.objects import Key, Model, Object
+from runtime.pacing import backoff
+from runtime.store import Store, T, version_of
+from runtime.transport import Request
+
+SILENCE_LIMIT = 75.0
+"""The server sends a bookmark every minute, so a longer silence may be a dead connection."""
+ECHO_LIMIT = 10.0
+"""A watch that owes us the echo of our own write may be silent only this long."""
+CATCH_UP_SECONDS = 1
+
+log = structlog.get_logger()
+
+
+class _Event(Model, frozen=True):
+    type: str
+    object: msgspec.Raw
+
+
+_decode_event = msgspec.json.Decoder(_Event).decode
+_decode_metadata = msgspec.json.Decoder(Object).decode
+
+
+class Informer(Generic[T]):
+    """`problem` is None exactly while the store can be trusted. `on_state` hears of each change to it."""
+
+    def __init__(
+        self,
+        api: Api,
+        store: Store[T],
+        scope: str,
+        metrics: CacheMetrics,
+        *,
+        on_state: Callable[[], None],
+        on_undecodable: Callable[[Object, str], None] = lambda obj, why: None,
+        caller: Caller = Caller("cache"),
+        fields: str = "",
+        longest_retry: float = 5.0,
+    ) -> None:
+        self._resource = store.kind.resource
+        self.problem: str | None = f"{self._resource} are not listed yet"
+        self.unavailable = False
+        """The server says that the kind is missing or forbidden."""
+        self.heard_at = anyio.current_time()
+        self.undecodable: set[Key] = set()
+        self._api = api
+        self._store = store
+        self._scope = scope
+        self._metrics = metrics
+        self._on_state = on_state
+        self._on_undecodable = on_undecodable
+        self._caller = caller
+        self._selectors = listing.selecting(store.kind.selector, fields)
+        self._longest_retry = longest_retry
+        self._decode = msgspec.json.Decoder(store.kind).decode
+        self._must_list = True
+        self._owed = 0
+        self._watching: anyio.CancelScope | None = None
+        store.on_overlay[scope] = self._expect
+
+    def catch_up(self) -> None:
+        """Distrusts the store until a fresh watch has replayed whatever the present one missed."""
+        if self.problem is None:
+            self._report(f"{self._resource} are catching up")
+            if self._watching is not None:
+                self._watching.cancel()
+
+    async def run(self) -> None:
+        failures = 0
+        while True:
+            verb = "list" if self._must_list else "watch"
+            try:
+                if self._must_list:
+                    await self._list()
+                else:
+                    self._metrics.restarts.labels(self._resource.plural, await self._watch()).inc()
+                    failures = 0
+            except errors.KubeError as error:
+                failures += 1
+                await self._recover(verb, error, failures)
+
+    async def _recover(self, verb: str, error: errors.KubeError, failures: int) -> None:
+        expired = isinstance(error, errors.Expired)
+        self._must_list |= expired or isinstance(error, errors.NotFound | errors.Undecodable)
+        self._metrics.restarts.labels(self._resource.plural, "expired" if expired else "error").inc()
+        problem = self._explain(verb, error)
+        if problem != self.problem:
+            log.log(20 if expired else 30, "watch interrupted", problem=problem)
+        self._report(problem, unavailable=isinstance(error, errors.NotFound | errors.Forbidden))
+        longest = self._longest_retry if self.unavailable else min(self._longest_retry, 5.0)
+        wait = backoff(failures, first=0.1, longest=longest) * random.uniform(0.8, 1)
+        await anyio.sleep(max(wait, error.retry_after if isinstance(error, errors.ApiError) else 0))
+
+    def _explain(self, verb: str, error: errors.KubeError) -> str:
+        if isinstance(error, errors.Forbidden):
+            where = f"in namespace {self._scope}" if self._scope else "cluster-wide"
+            return f"no permission to {verb} {self._resource} {where}"
+        if isinstance(error, errors.NotFound):
+            return f"the CRD {self._resource} ({self._resource.api_version}) is not installed"
+        return f"cannot {verb} {self._resource}: {error}"
+
+    def _report(self, problem: str | None, *, unavailable: bool = False) -> None:
+        if (problem, unavailable) != (self.problem, self.unavailable):
+            self.problem, self.unavailable = problem, unavailable
+            self._on_state()
+
+    async def _list(self) -> None:
+        listed: set[Key] = set()
+        version = None
+        async for page in listing.pages(
+            self._api, self._caller, self._resource, self._scope, self._selectors
+        ):
+            if version is None:
+                version = int(page.metadata.resource_version)
+                self._store.begin_list(self._scope, version)
+            listed.update(self._take(raw).key for raw in page.items or ())
+        assert version is not None
+        self._store.finish_list(self._scope, version, listed)
+        self.undecodable &= listed
+        self._must_list = False
+        self._owed = 0
+        self.heard_at = anyio.current_time()
+        self._report(None)
+
+    async def _watch(self) -> str:
+        """Follows one watch to its end, and returns why it ended."""
+        # Nothing marks the end of a replay, except the server closing a short watch in good order.
+        catching_up = self.problem is not None
+        params = {
+            **self._selectors,
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": str(self._store.position(self._scope)),
+            "timeoutSeconds": str(CATCH_UP_SECONDS if catching_up else random.randint(300, 600)),
+        }
+        request = Request("GET", path_of(self._resource, Key(self._scope, "")), params)
+        began = anyio.current_time()
+        with anyio.CancelScope(deadline=began + ECHO_LIMIT) as self._watching:
+            async with self._api.watch(self._caller, self._resource.plural, request) as stream:
+                self._heard(catching_up)
+                rest = b""
+                async for chunk in stream:
+                    *lines, rest = (rest + chunk).split(b"\n")
+                    for line in filter(None, lines):
+                        self._handle(line)
+                    self._heard(catching_up)
+                    await anyio.lowlevel.checkpoint()
+        if self._watching.cancelled_caught:
+            if self.heard_at < began or self._is_owed():
+                self._report(f"the watch on {self._resource} went silent")
+            self._owed = 0
+            return "closed" if anyio.current_time() < self._watching.deadline - 0.1 else "silent"
+        if catching_up:
+            self._report(None)
+        # A server or proxy that closes every watch at once must not make this loop spin.
+        await anyio.sleep_until(began + 0.1)
+        return "closed"
+
+    def _heard(self, catching_up: bool) -> None:
+        assert self._watching is not None
+        self.heard_at = anyio.current_time()
+        patience = ECHO_LIMIT if catching_up or self._is_owed() else SILENCE_LIMIT
+        # Moving a deadline re-arms a timer, which is too dear to do for every event of a burst.
+        if abs(self._watching.deadline - self.heard_at - patience) > 1:
+            self._watching.deadline = self.heard_at + patience
+
+    def _is_owed(self) -> bool:
+        return self._owed > self._store.position(self._scope)
+
+    def _expect(self, version: int) -> None:
+        if self._watching is not None and not self._is_owed():
+            self._watching.deadline = min(self._watching.deadline, anyio.current_time() + ECHO_LIMIT)
+        self._owed = max(self._owed, version)
+
+    def _handle(self, line: bytes) -> None:
+        try:
+            event = _decode_event(line)
+            if event.type == "ERROR":
+                raise errors.from_failure(msgspec.json.decode(event.object, type=errors.Failure))
+            if event.type in ("ADDED", "MODIFIED"):
+                obj = self._take(event.object)
+            else:
+                obj = _decode_metadata(event.object)
+        except msgspec.DecodeError as error:
+            raise errors.Undecodable(f"a watch event: {error}") from error
+        if event.type == "DELETED":
+            self.undecodable.discard(obj.key)
+            self._store.observe_deleted(obj)
+        self._store.advance(self._scope, version_of(obj))
+
+    def _take(self, raw: msgspec.Raw) -> Object:
+        try:
+            obj = self._decode(raw)
+        except msgspec.ValidationError as error:
+            # Its last good version stays, since dropping it would look like a deletion.
+            broken = _decode_metadata(raw)
+            self.undecodable.add(broken.key)
+            self._metrics.undecodable.labels(self._resource.plural).inc()
+            log.error("object does not decode", kind=self._resource.kind, key=str(broken.key), why=str(error))
+            self._on_undecodable(broken, str(error))
+            return broken
+        if self.undecodable:
+            self.undecodable.discard(obj.key)
+        self._store.observe(obj)
+        return obj

@@ -1,0 +1,45 @@
+"""Paged lists, shared by the informer and the client."""
+
+from collections.abc import AsyncIterator, Mapping
+
+import msgspec
+
+from runtime.api import Api, Caller, path_of
+from runtime.errors import Undecodable
+from runtime.objects import Key, Model, Resource
+from runtime.transport import Request
+
+PAGE_SIZE = 500
+
+
+class ListMeta(Model, frozen=True):
+    resource_version: str = ""
+    next_page: str = msgspec.field(name="continue", default="")
+
+
+class Page(Model, frozen=True):
+    metadata: ListMeta
+    items: tuple[msgspec.Raw, ...] | None = None
+    """Left encoded, so that one bad object cannot spoil the page."""
+
+
+def selecting(labels: str, fields: str) -> dict[str, str]:
+    params = {"labelSelector": labels, "fieldSelector": fields}
+    return {name: value for name, value in params.items() if value}
+
+
+async def pages(
+    api: Api, caller: Caller, resource: Resource, namespace: str, selectors: Mapping[str, str]
+) -> AsyncIterator[Page]:
+    path = path_of(resource, Key(namespace, ""))
+    params = {**selectors, "limit": str(PAGE_SIZE)}
+    while True:
+        body = await api.send(caller, "list", resource.plural, Request("GET", path, params))
+        try:
+            page = msgspec.json.decode(body, type=Page)
+        except msgspec.DecodeError as error:
+            raise Undecodable(f"the list of {resource}: {error}") from error
+        yield page
+        if not page.metadata.next_page:
+            return
+        params = {**params, "continue": page.metadata.next_page}

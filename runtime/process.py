@@ -1,0 +1,110 @@
+"""An operator as a process: flags in, signals handled, an exit code out."""
+
+import argparse
+import gc
+import signal
+import sys
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+import anyio
+import prometheus_client
+import structlog
+from prometheus_client import CollectorRegistry
+
+from metrics.runtime import RuntimeMetrics
+from runtime import credentials, endpoints, errors, flags, http, logs
+from runtime.controller import Controller
+from runtime.manager import Manager, Service, Settings
+from runtime.objects import Key
+
+CONNECT_SECONDS = 10.0
+_LAG_PROBE_SECONDS = 0.1
+
+log = structlog.get_logger()
+
+
+def run(*controllers: Controller[Any]) -> None:
+    """The `main` of a program of your own. It takes the flags of `understudy run`, and does not return."""
+    parser = argparse.ArgumentParser()
+    flags.add_operator(parser, lease=controllers[0].name, metrics="0", probes="0")
+    args = parser.parse_args()
+    try:
+        anyio.run(serve, args, controllers, backend_options={"use_uvloop": True})
+    except errors.SetupError as error:
+        sys.exit(f"error: {error}")
+    sys.exit(0)
+
+
+async def serve(
+    args: argparse.Namespace,
+    controllers: Sequence[Controller[Any]],
+    *,
+    services: Sequence[Service] = (),
+    registry: CollectorRegistry | None = None,
+    preflight: Callable[[Manager], Awaitable[None]] | None = None,
+) -> None:
+    """Runs the controllers until SIGTERM or SIGINT. `args` come from `flags.add_operator`."""
+    if args.kube_api_burst and not args.kube_api_qps:
+        raise errors.SetupError("--kube-api-burst needs --kube-api-qps")
+    logs.configure(args.log_level)
+    prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
+    registry = registry or CollectorRegistry()
+    prometheus_client.ProcessCollector(registry=registry)
+    async with http.connect(credentials.locate(args.kubeconfig, args.context)) as transport:
+        lease = Key(args.leader_election_namespace or transport.namespace, args.leader_election_id)
+        settings = Settings(
+            lease if args.leader_elect else None,
+            args.watch_namespaces,
+            args.kube_api_qps,
+            args.kube_api_burst,
+        )
+        manager = Manager(
+            transport,
+            controllers,
+            settings,
+            services=(*services, _stop_on_signal, _measure_loop_lag),
+            registry=registry,
+        )
+        await _check_server(manager, transport.server, preflight)
+        async with endpoints.probes_and_metrics(
+            manager, probes=args.health_probe_bind_address, metrics=args.metrics_bind_address
+        ):
+            log.info("started", server=transport.server, namespaces=settings.namespaces or "all")
+            # What is loaded by now lives for ever, and scanning it again would stall the loop.
+            gc.freeze()
+            await manager.run()
+    log.info("stopped")
+
+
+async def _check_server(
+    manager: Manager, server: str, preflight: Callable[[Manager], Awaitable[None]] | None
+) -> None:
+    try:
+        with anyio.fail_after(CONNECT_SECONDS):
+            await manager.client("runtime").read("/api", "discovery")
+            if preflight:
+                await preflight(manager)
+    except errors.Throttled:
+        pass  # it is there, and the watches will wait their turn
+    except errors.Unreachable as error:
+        raise errors.SetupError(str(error)) from error
+    except errors.KubeError as error:
+        raise errors.SetupError(f"cannot use the API server at {server}: {error}") from error
+    except TimeoutError as error:
+        raise errors.SetupError(f"no answer from {server} within {CONNECT_SECONDS:g} s") from error
+
+
+async def _stop_on_signal(manager: Manager) -> None:
+    with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+        async for received in signals:
+            log.info("stopping", signal=received.name)
+            manager.stop()
+
+
+async def _measure_loop_lag(manager: Manager) -> None:
+    metrics: RuntimeMetrics = manager.metrics
+    while True:
+        due = manager.clock.monotonic() + _LAG_PROBE_SECONDS
+        await anyio.sleep(_LAG_PROBE_SECONDS)
+        metrics.loop_lag_seconds.observe(max(0, manager.clock.monotonic() - due))

@@ -1,0 +1,166 @@
+"""Runs one controller for one term of leadership: takes keys, calls the reconciler, files the result."""
+
+import asyncio
+from typing import Any
+
+import anyio
+
+from runtime import errors
+from runtime.api import Caller
+from runtime.client import Client, Target
+from runtime.context import Context
+from runtime.controller import Controller
+from runtime.hot_loops import Detector, WriteHistory
+from runtime.objects import Key
+from runtime.queue import Priority, Queue, Work
+from runtime.shared import Shared
+from runtime.triggers import Triggers
+
+SLOW_PASS = 2.0
+"""A pass that takes longer stops counting as a worker, so that hung keys cannot hold up the others."""
+_REPORT_AFTER = 5
+"""Failures in a row before they are worth an Event. Fewer are usually a race that a retry wins."""
+
+
+class Runner:
+    def __init__(self, controller: Controller[Any], shared: Shared) -> None:
+        self.controller = controller
+        self.queue = Queue(controller.name, shared.metrics.queue)
+        self.errors: dict[Key, Exception] = {}
+        """The last failure of each key that is backing off."""
+        self.started = False
+        self._shared = shared
+        self._triggers = Triggers(controller, shared.cache, self.queue)
+        self._history = WriteHistory(shared.clock)
+        self._doubts: dict[Key, set[Target]] = {}
+        self._workers = asyncio.Semaphore(controller.workers)
+        self._dispatching = anyio.CancelScope()
+        self._metrics = metrics = shared.metrics.reconcile
+        self._seconds = metrics.seconds.labels(controller.name)
+        self._results = {
+            result: metrics.total.labels(controller.name, result)
+            for result in ("success", "error", "requeue_after")
+        }
+        for counter in (metrics.errors, metrics.panics, metrics.timeouts):
+            counter.labels(controller.name)
+        for cause in ("fight", "loop"):
+            metrics.hot_loops.labels(controller.name, cause)
+        metrics.max_workers.labels(controller.name).set(controller.workers)
+        metrics.active_workers.labels(controller.name).set_function(lambda: self.queue.running)
+
+    def stop(self) -> None:
+        """Starts no more passes. `run` returns once those under way have finished."""
+        self._dispatching.cancel()
+
+    async def run(self) -> None:
+        watches = self._shared.watches
+        try:
+            async with anyio.create_task_group() as passes:
+                with self._dispatching:
+                    await watches.until_current(self.controller)
+                    with self._triggers.subscribed(), watches.on_recovery(self.controller, self._resync):
+                        self._resync()
+                        self.started = True
+                        while True:
+                            await self._workers.acquire()
+                            await self.queue.wait()
+                            await watches.until_current(self.controller)
+                            passes.start_soon(self._work, self.queue.take())
+        finally:
+            self.queue.close()
+
+    def _resync(self) -> None:
+        self._triggers.queue_everything()
+
+    async def _work(self, work: Work) -> None:
+        loop = asyncio.get_running_loop()
+        released = False
+
+        def release() -> None:
+            nonlocal released
+            if not released:
+                released = True
+                self._workers.release()
+
+        slow = loop.call_later(SLOW_PASS, release)
+        try:
+            await self._pass(work)
+        finally:
+            slow.cancel()
+            release()
+
+    async def _pass(self, work: Work) -> None:
+        shared, controller, key = self._shared, self.controller, work.key
+        detector = Detector(self._history, echo=work.echo)
+        caller = Caller(controller.name, urgent=work.priority is Priority.URGENT)
+        client = Client(shared.api, caller, shared.cache, detector)
+        client.doubts = self._doubts.pop(key, client.doubts)
+        ctx = Context(key, shared.cache, client, shared.clock, shared.recorder, controller.conditions)
+        uid = self._uid(key)
+        began = shared.clock.monotonic()
+        try:
+            with anyio.fail_after(controller.timeout):
+                again_in = await self._reconcile(ctx)
+        except Exception as error:
+            if client.doubts:
+                self._doubts[key] = client.doubts
+            self._failed(ctx, error, uid)
+        else:
+            if client.doubts:  # the reconciler swallowed the failure, but the cache may still be behind
+                self._doubts[key] = client.doubts
+                again_in = 0
+            self._succeeded(ctx, again_in, detector)
+        self._seconds.observe(shared.clock.monotonic() - began)
+
+    async def _reconcile(self, ctx: Context) -> float | None:
+        controller = self.controller
+        await ctx.client.settle()
+        if ctx.cache.is_undecodable(controller.kind, ctx.key):
+            return None
+        if (obj := ctx.cache.get(controller.kind, ctx.key)) is not None:
+            return await controller.reconcile(ctx, obj)
+        return await controller.gone(ctx, ctx.key) if controller.gone else None
+
+    def _uid(self, key: Key) -> str | None:
+        obj = self._shared.cache.get(self.controller.kind, key)
+        return obj and obj.metadata.uid
+
+    def _succeeded(self, ctx: Context, again_in: float | None, detector: Detector) -> None:
+        self.errors.pop(ctx.key, None)
+        self._results["success" if again_in is None else "requeue_after"].inc()
+        if (hot := detector.found) is None:
+            self.queue.succeeded(ctx.key, again_in)
+            return
+        self._metrics.hot_loops.labels(self.controller.name, hot.cause).inc()
+        ctx.log.warning("hot loop", cause=hot.cause, detail=hot.message, hold_seconds=hot.hold)
+        self._warn(ctx, "WriteFight" if hot.cause == "fight" else "HotLoop", hot.message)
+        self.queue.hold(ctx.key, hot.hold)
+
+    def _failed(self, ctx: Context, error: Exception, uid: str | None) -> None:
+        name, key = self.controller.name, ctx.key
+        self.queue.failed(key, error.retry_after if isinstance(error, errors.ApiError) else 0)
+        self.errors[key] = error
+        self._results["error"].inc()
+        self._metrics.errors.labels(name).inc()
+        failures = self.queue.failures(key)
+        message = str(error)
+        if isinstance(error, TimeoutError):
+            self._metrics.timeouts.labels(name).inc()
+            message = message or f"no result within {self.controller.timeout:g} s"
+            ctx.log.error("reconcile timed out", error=message)
+        elif isinstance(error, errors.KubeError | errors.NameTaken):
+            raced = isinstance(error, errors.Conflict | errors.NotFound) and failures < _REPORT_AFTER
+            (ctx.log.debug if raced else ctx.log.warning)(
+                "reconcile failed", error=message, failures=failures
+            )
+        else:
+            self._metrics.panics.labels(name).inc()
+            message = f"{type(error).__name__}: {error}"
+            ctx.log.error("reconcile raised", exc_info=error, failures=failures)
+        server_is_struggling = isinstance(error, errors.Unreachable | errors.Throttled | errors.NotLeader)
+        if failures >= _REPORT_AFTER and not server_is_struggling and self._uid(key) == uid:
+            self._warn(ctx, "ReconcileFailed", message)
+
+    def _warn(self, ctx: Context, reason: str, message: str) -> None:
+        if (obj := ctx.cache.get(self.controller.kind, ctx.key)) is not None:
+            ctx.event(obj, reason, message, warning=True)

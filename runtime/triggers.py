@@ -1,0 +1,82 @@
+"""Turns changes in the cache into keys on a controller's queue."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import structlog
+
+from runtime.cache import Cache
+from runtime.controller import Controller, Watch
+from runtime.objects import Key, Object
+from runtime.queue import Priority, Queue
+
+log = structlog.get_logger()
+
+
+class Triggers:
+    def __init__(self, controller: Controller[Any], cache: Cache, queue: Queue) -> None:
+        self._controller = controller
+        self._cache = cache
+        self._queue = queue
+        self._own = Watch(controller.kind, keys=lambda cache, obj: (obj.key,), when=controller.when)
+
+    @contextmanager
+    def subscribed(self) -> Iterator[None]:
+        subscriptions = [
+            (self._cache.store(watch.kind).listeners, partial(self._changed, watch))
+            for watch in (self._own, *self._controller.watches)
+        ]
+        for listeners, listener in subscriptions:
+            listeners.append(listener)
+        try:
+            yield
+        finally:
+            for listeners, listener in subscriptions:
+                listeners.remove(listener)
+
+    def queue_everything(self) -> None:
+        # Watched objects can point at keys that have no object, which only `gone` cares about.
+        watches = (self._own, *self._controller.watches) if self._controller.gone else (self._own,)
+        keys = {
+            key: None
+            for watch in watches
+            for obj in self._cache.list(watch.kind)
+            for key in self._keys(watch, obj)
+        }
+        for key in keys:
+            self._queue.add(key, Priority.BACKLOG)
+
+    def _changed(self, watch: Watch[Any], old: Object | None, new: Object | None, writer: str | None) -> None:
+        try:
+            updated = old is not None and new is not None and old.metadata.uid == new.metadata.uid
+            if updated and watch.when and not watch.when(old, new):
+                return
+            keys = {key: None for obj in (old, new) if obj for key in self._keys(watch, obj)}
+            if not keys:
+                return
+            echo = writer == self._controller.name
+            if echo and watch is self._own and old and new:  # our answer can carry someone else's edit
+                echo = (old.metadata.generation, old.deleting) == (new.metadata.generation, new.deleting)
+            urgent = not echo and watch.urgent and watch.urgent(old, new)
+            for key in keys:
+                self._queue.add(key, Priority.URGENT if urgent else Priority.FRESH, echo=echo)
+        except Exception:  # the informer that called us serves other controllers too
+            log.exception("watch callback failed", controller=self._controller.name)
+
+    def _keys(self, watch: Watch[Any], obj: Object) -> Iterable[Key]:
+        if watch.keys is not None:
+            try:
+                return tuple(watch.keys(self._cache, obj))
+            except Exception:
+                log.exception("watch callback failed", controller=self._controller.name, key=str(obj.key))
+                return ()
+        owner, resource = obj.controller, self._controller.kind.resource
+        if (
+            owner is None
+            or owner.kind != resource.kind
+            or owner.api_version.rpartition("/")[0] != resource.group
+        ):
+            return ()
+        return (Key(obj.metadata.namespace if resource.namespaced else "", owner.name),)

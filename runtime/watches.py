@@ -1,0 +1,138 @@
+"""The informers that a set of controllers needs, and whether each controller's are fit to act on."""
+
+import asyncio
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import anyio
+
+from metrics.runtime import CacheMetrics
+from runtime.api import Api
+from runtime.cache import Cache
+from runtime.controller import Controller
+from runtime.events import Recorder
+from runtime.informer import Informer
+from runtime.objects import Object
+from runtime.store import Store
+
+OPTIONAL_RETRY = 30.0
+"""Seconds between looks for an optional kind that is missing or forbidden."""
+
+
+def required_kinds(controller: Controller[Any]) -> list[type[Object]]:
+    return [controller.kind, *(watch.kind for watch in controller.watches if not watch.optional)]
+
+
+def _optional_kinds(controller: Controller[Any]) -> list[type[Object]]:
+    return [watch.kind for watch in controller.watches if watch.optional]
+
+
+class Watches:
+    def __init__(
+        self,
+        api: Api,
+        controllers: Sequence[Controller[Any]],
+        namespaces: Collection[str],
+        metrics: CacheMetrics,
+        recorder: Recorder,
+    ) -> None:
+        self.cache = Cache()
+        self._api = api
+        self._metrics = metrics
+        self._recorder = recorder
+        self._changed = asyncio.Event()
+        self._missing: set[type[Object]] = set()
+        self._behind: set[type[Object]] = set()
+        self._recovery_hooks: list[tuple[Collection[type[Object]], Callable[[], None]]] = []
+        self._required = dict.fromkeys(kind for c in controllers for kind in required_kinds(c))
+        self._owned_kinds = {controller.kind for controller in controllers}
+        for kind in self._required | dict.fromkeys(k for c in controllers for k in _optional_kinds(c)):
+            self._add(kind, set(namespaces) if namespaces and kind.resource.namespaced else {""})
+
+    async def run(self) -> None:
+        async with anyio.create_task_group() as tasks:
+            for kind, informers in self.cache.informers.items():
+                for informer in informers:
+                    tasks.start_soon(informer.run, name=f"watch {kind.resource}")
+
+    def problems(self) -> list[str]:
+        """What is wrong with the watches that some controller cannot do without."""
+        informers = (informer for kind in self._required for informer in self.cache.informers[kind])
+        return [informer.problem for informer in informers if informer.problem]
+
+    def catch_up(self) -> None:
+        for informers in self.cache.informers.values():
+            for informer in informers:
+                informer.catch_up()
+
+    async def until_current(self, controller: Controller[Any]) -> None:
+        """Returns once each kind that the controller reads is current, or optional and unavailable."""
+        while self._behind and not (
+            self._behind.isdisjoint(required_kinds(controller))
+            and (self._behind - self._missing).isdisjoint(_optional_kinds(controller))
+        ):
+            await self._changed.wait()
+
+    async def until_listed(self, kind: type[Object]) -> None:
+        while kind in self._behind:
+            await self._changed.wait()
+
+    @contextmanager
+    def on_recovery(self, controller: Controller[Any], hook: Callable[[], None]) -> Iterator[None]:
+        """Calls `hook` whenever an optional kind that the controller lacked becomes available."""
+        entry = (_optional_kinds(controller), hook)
+        self._recovery_hooks.append(entry)
+        try:
+            yield
+        finally:
+            self._recovery_hooks.remove(entry)
+
+    def _add(self, kind: type[Object], scopes: Collection[str]) -> None:
+        required = kind in self._required
+        store = self.cache.stores[kind] = Store(kind, scopes)
+        informers = self.cache.informers[kind] = [
+            Informer(
+                self._api,
+                store,
+                scope,
+                self._metrics,
+                on_state=partial(self._state_changed, kind),
+                on_undecodable=partial(self._report_undecodable, kind),
+                longest_retry=5.0 if required else OPTIONAL_RETRY,
+            )
+            for scope in scopes
+        ]
+        self._behind.add(kind)
+
+        def age() -> float:
+            if not required and kind in self._missing:
+                return 0
+            return anyio.current_time() - min(informer.heard_at for informer in informers)
+
+        resource = kind.resource.plural
+        self._metrics.objects.labels(resource).set_function(store.objects.__len__)
+        self._metrics.age_seconds.labels(resource).set_function(age)
+        healthy = self._metrics.healthy.labels(resource, str(required).lower())
+        healthy.set_function(lambda: kind not in self._behind)
+
+    def _state_changed(self, kind: type[Object]) -> None:
+        if self.cache.problem(kind):
+            self._behind.add(kind)
+            if self.cache.unavailable(kind):
+                self._missing.add(kind)
+        else:
+            self._behind.discard(kind)
+            if kind in self._missing:
+                self._missing.discard(kind)
+                for kinds, hook in self._recovery_hooks:
+                    if kind in kinds:
+                        hook()
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+    def _report_undecodable(self, kind: type[Object], obj: Object, why: str) -> None:
+        if kind in self._owned_kinds:
+            message = f"Left as it is until this is fixed: {why}"
+            self._recorder.record("cache", kind.resource, obj.metadata, "Undecodable", message, warning=True)

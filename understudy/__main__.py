@@ -1,0 +1,5 @@
+import sys
+
+from understudy.main import main
+
+sys.exit(main())

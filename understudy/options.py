@@ -1,0 +1,50 @@
+"""The kubectl flags that the one-shot commands share, and the connection that they describe."""
+
+import argparse
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING, NamedTuple
+
+from runtime import flags
+
+if TYPE_CHECKING:
+    from runtime.client import Client
+    from runtime.http import HttpTransport
+
+
+class Connection(NamedTuple):
+    client: "Client"
+    namespace: str
+    """From -n, else the context. Empty with -A."""
+    transport: "HttpTransport"
+
+
+def add_connection(parser: argparse.ArgumentParser) -> None:
+    flags.add_connection(parser, "KUBECONFIG, then ~/.kube/config, then the pod's service account")
+
+
+def add_namespace(parser: argparse.ArgumentParser, *, allow_all: bool = False) -> None:
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument("-n", "--namespace", type=flags.name, metavar="NS", help="default: the context's")
+    if allow_all:
+        choice.add_argument("-A", "--all-namespaces", action="store_true", help="look in every namespace")
+
+
+@asynccontextmanager
+async def connect(args: argparse.Namespace) -> AsyncIterator[Connection]:
+    # Imported here so that `--help` does not pay for them.
+    from prometheus_client import CollectorRegistry
+
+    from metrics.runtime import ApiMetrics
+    from runtime import credentials, http, logs
+    from runtime.api import Api, Caller
+    from runtime.budget import Budget
+    from runtime.client import Client
+    from runtime.clock import Clock
+
+    logs.configure("error")
+    async with http.connect(credentials.locate(args.kubeconfig, args.context, home=True)) as transport:
+        api = Api(transport, ApiMetrics(CollectorRegistry()), Clock(), Budget())
+        namespace = getattr(args, "namespace", None) or transport.namespace
+        everywhere = getattr(args, "all_namespaces", False)
+        yield Connection(Client(api, Caller("cli")), "" if everywhere else namespace, transport)
