@@ -14,8 +14,8 @@ class Progress(Model, frozen=True):
 
     available: int
     """The most instances that were available on that revision."""
-    since: datetime
-    """When that number last rose. The progress deadline counts from here."""
+    since: datetime | None = None
+    """When that number last rose. The progress deadline counts from here; a held rollout has none."""
 
 
 class RoleStatus(Model, frozen=True):
@@ -33,8 +33,6 @@ class RoleStatus(Model, frozen=True):
     started: bool = False
     """The role's dependencies were ready once, and no longer hold it."""
     progress: Progress | None = None
-    nodes: dict[str, tuple[str, ...]] = {}
-    """With in-place scheduling: the hostnames where each pod or component was last Ready."""
 
 
 class InstanceRecord(Model, frozen=True):
@@ -61,6 +59,8 @@ class GroupStatus(Status, frozen=True):
     """Only instances that were rebuilt lately."""
     spare_refusals: dict[str, str] = {}
     """By Surge UID: why the API server refuses the spare's pods."""
+    node_history: dict[str, tuple[str, ...]] = {}
+    """With in-place scheduling: the hostnames where each pod or component was last Ready."""
 
     def role(self, name: str) -> RoleStatus | None:
         for role in self.role_statuses:
