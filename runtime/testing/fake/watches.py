@@ -1,0 +1,87 @@
+"""Watch streams, and the ways in which they go wrong."""
+
+import math
+from collections import deque
+from collections.abc import AsyncIterator, Mapping
+
+import anyio
+import msgspec
+
+from runtime.errors import Unreachable
+from runtime.testing.fake.filters import Filter
+from runtime.testing.fake.refusals import expired
+from runtime.testing.fake.storage import Change, Storage
+
+BOOKMARK_SECONDS = 60
+
+
+class Stream:
+    """One open watch."""
+
+    def __init__(self, storage: Storage, wanted: Filter, params: Mapping[str, str]) -> None:
+        self.resource = wanted.kind.resource
+        self.held = False
+        """Nothing reaches the client meanwhile, not even the end of the stream."""
+        self._storage = storage
+        self._wanted = wanted
+        self._lines: deque[bytes] = deque()
+        self._wake = anyio.Event()
+        self._cut = False
+        self._ends = anyio.current_time() + float(params.get("timeoutSeconds", math.inf))
+        self._bookmarks = params.get("allowWatchBookmarks") == "true"
+        self._replay(int(params.get("resourceVersion") or 0))
+
+    def observe(self, change: Change) -> None:
+        old, new = change.old, change.new
+        if new is not None and self._wanted(new):
+            self._send("MODIFIED" if old and self._wanted(old) else "ADDED", new.encoded)
+        elif old is not None and self._wanted(old):
+            self._send("DELETED", old.with_meta(resourceVersion=str(change.version)).encoded)
+
+    def release(self) -> None:
+        self.held = False
+        self._wake.set()
+
+    def cut(self) -> None:
+        """Breaks the connection. What was not delivered is lost."""
+        self._cut = True
+        self._wake.set()
+
+    async def chunks(self) -> AsyncIterator[bytes]:
+        while not self._cut:
+            if self.held:
+                await self._pause(math.inf)
+            elif self._lines:
+                chunk = b"".join(self._lines)
+                self._lines.clear()
+                yield chunk
+            elif (remaining := self._ends - anyio.current_time()) <= 0:
+                return
+            elif not await self._pause(min(remaining, BOOKMARK_SECONDS)) and self._bookmarks:
+                meta = {"resourceVersion": str(self._storage.version)}
+                bookmark = {"apiVersion": self.resource.api_version, "kind": self.resource.kind}
+                self._send("BOOKMARK", msgspec.json.encode(bookmark | {"metadata": meta}))
+        raise Unreachable("the watch was cut")
+
+    def _replay(self, since: int) -> None:
+        if not since:
+            for stored in filter(self._wanted, self._storage.list(self._wanted.kind)):
+                self._send("ADDED", stored.encoded)
+        elif since < self._storage.compacted:
+            self._send("ERROR", msgspec.json.encode(expired(since).as_status()))
+            self._ends = -math.inf
+        else:
+            for change in self._storage.log:
+                if change.version > since:
+                    self.observe(change)
+
+    def _send(self, type: str, encoded: bytes) -> None:
+        self._lines.append(b'{"type":"%s","object":%s}\n' % (type.encode(), encoded))
+        self._wake.set()
+
+    async def _pause(self, seconds: float) -> bool:
+        """True if woken before `seconds` passed."""
+        self._wake = anyio.Event()
+        with anyio.move_on_after(seconds):
+            await self._wake.wait()
+        return self._wake.is_set()
