@@ -27,7 +27,7 @@ async def serving(
         try:
             await web.TCPSite(runner, address.host or None, address.port, ssl_context=tls).start()
         except OSError as error:
-            why = os.strerror(error.errno) if (error.errno or 0) > 0 else error.strerror
+            why = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
             raise SetupError(f"cannot listen on {address}: {why}") from error
         yield
     finally:

@@ -1,7 +1,7 @@
 """Hosts controllers over one cache, while this replica leads."""
 
 from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,7 +30,7 @@ STOP_SECONDS = 5.0
 
 log = structlog.get_logger()
 
-Service = Callable[["Manager"], Awaitable[None]]
+Service = Callable[["Manager"], Coroutine[Any, Any, None]]
 """A task that runs on every replica, leader or not, such as a webhook. If it raises, the manager stops."""
 
 

@@ -1,0 +1,30 @@
+"""Every controller that `understudy run` can host, under the name that `--controllers` takes."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+from prometheus_client import CollectorRegistry
+
+from controllers.finalizer import controller as finalizer
+from runtime.controller import Controller
+from runtime.finalizers import Strategy
+
+
+@dataclass(frozen=True)
+class Options:
+    finalizer_strategy: Strategy = "patch"
+
+
+_CATALOG: dict[str, Callable[[CollectorRegistry, Options], list[Controller[Any]]]] = {
+    "finalizer": lambda registry, options: finalizer.controllers(
+        registry, strategy=options.finalizer_strategy
+    ),
+}
+NAMES = tuple(_CATALOG)
+
+
+def build(
+    registry: CollectorRegistry, options: Options = Options(), names: Collection[str] = NAMES
+) -> list[Controller[Any]]:
+    return [controller for name in NAMES if name in names for controller in _CATALOG[name](registry, options)]

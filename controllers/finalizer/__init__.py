@@ -1,0 +1,1 @@
+"""The finalizer controller: ordered teardown of groups, and undoing a deleted Surge."""

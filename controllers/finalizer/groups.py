@@ -1,0 +1,78 @@
+"""Holds a deleted group until its pods have stopped, dependants first."""
+
+from functools import partial
+
+from controllers.api import order, teardown
+from controllers.api.core import Pod
+from controllers.api.durations import format_duration, parse_duration
+from controllers.api.group import RoleBasedGroup
+from controllers.finalizer import stages
+from controllers.finalizer.tally import Tally
+from runtime import finalizers
+from runtime.cache import Cache
+from runtime.context import Context
+from runtime.objects import Key
+from runtime.tasks import for_each
+
+
+async def reconcile(
+    strategy: finalizers.Strategy, tally: Tally, ctx: Context, group: RoleBasedGroup
+) -> float | None:
+    tally.cache = ctx.cache
+    if group.deleting:
+        return await _tear_down(ctx, group) if teardown.FINALIZER in group.metadata.finalizers else None
+    _check_deadline(ctx, group)
+    if order.is_ordered(group.spec):
+        await finalizers.add(ctx.client, group, teardown.FINALIZER, strategy)
+    else:
+        await finalizers.remove(ctx.client, group, teardown.FINALIZER)
+    return None
+
+
+def matters(old: RoleBasedGroup, new: RoleBasedGroup) -> bool:
+    def inputs(group: RoleBasedGroup) -> object:
+        meta = group.metadata
+        return meta.generation, group.deleting, meta.finalizers, meta.annotations.get(teardown.DEADLINE)
+
+    return inputs(old) != inputs(new)
+
+
+def deleted_owner(cache: Cache, pod: Pod) -> list[Key]:
+    owner = pod.controller
+    if owner is None or owner.kind != RoleBasedGroup.resource.kind:
+        return []
+    group = cache.get(RoleBasedGroup, Key(pod.metadata.namespace, owner.name))
+    return [group.key] if group and group.deleting else []
+
+
+def pod_matters(old: Pod, new: Pod) -> bool:
+    before, after = old.metadata, new.metadata
+    return (before.deletion_timestamp, before.owner_references) != (
+        after.deletion_timestamp,
+        after.owner_references,
+    )
+
+
+async def _tear_down(ctx: Context, group: RoleBasedGroup) -> float | None:
+    stage = stages.next_stage(group, ctx.cache.owned(Pod, group), ctx.now())
+    if isinstance(stage, stages.Finished):
+        if stage.timed_out:
+            took = format_duration(stages.deadline_of(group))
+            message = f"Not finished after {took}; the remaining pods now stop in any order"
+            ctx.event(group, "TeardownTimedOut", message, warning=True)
+        await finalizers.remove(ctx.client, group, teardown.FINALIZER)
+        return None
+    # Only if unchanged: our copy of a pod may predate its being orphaned by `--cascade=orphan`.
+    await for_each(stage.stop, partial(ctx.client.delete, if_unchanged=True))
+    await ctx.set_condition(group, teardown.TERMINATING, True, "StoppingPods", stage.waiting_for)
+    return (stage.check_at - ctx.now()).total_seconds()
+
+
+def _check_deadline(ctx: Context, group: RoleBasedGroup) -> None:
+    if (text := group.metadata.annotations.get(teardown.DEADLINE)) is None:
+        return
+    try:
+        parse_duration(text)
+    except ValueError as error:
+        message = f"{teardown.DEADLINE}: {error}; using {format_duration(stages.DEFAULT_DEADLINE)}"
+        ctx.event(group, "InvalidTeardownDeadline", message, warning=True)

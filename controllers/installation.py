@@ -1,0 +1,33 @@
+"""Checks, before the operator starts, that the cluster has our CRDs and not another operator's."""
+
+from collections.abc import Collection
+
+import anyio
+
+from runtime import discovery
+from runtime.client import Client
+from runtime.errors import SetupError
+from runtime.objects import Resource
+
+UPSTREAM_ONLY = Resource("workloads.x-k8s.io/v1alpha2", "RoleInstanceSet", "roleinstancesets")
+"""sgl-project/rbg serves the same kinds as we do, and this one besides."""
+_LOOKS = 5
+
+
+async def check(client: Client, needed: Collection[Resource]) -> None:
+    for look in range(_LOOKS):
+        if look:  # CRDs that were applied a moment ago take a moment to be served
+            await anyio.sleep(0.5)
+        missing = await discovery.missing(client, [UPSTREAM_ONLY, *needed])
+        if UPSTREAM_ONLY not in missing:
+            raise SetupError(
+                f"sgl-project/rbg is installed here (found the CRD {UPSTREAM_ONLY}), and two operators "
+                "would fight over the same groups; see docs/from-rbg.md"
+            )
+        missing.remove(UPSTREAM_ONLY)
+        if not missing:
+            return
+    raise SetupError(
+        f"CRDs are not installed ({', '.join(resource.plural for resource in missing)}); "
+        "run: understudy crds | kubectl apply --server-side -f -"
+    )

@@ -1,0 +1,47 @@
+"""`understudy run`: the operator."""
+
+import argparse
+
+from prometheus_client import CollectorRegistry
+
+from controllers import catalog, installation
+from runtime import flags, process
+from runtime.manager import Manager
+from runtime.watches import required_kinds
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    flags.add_operator(parser, lease="understudy", metrics="127.0.0.1:8080", probes="127.0.0.1:8081")
+    parser.add_argument(
+        "--controllers",
+        type=_controller_names,
+        default=catalog.NAMES,
+        metavar="NAME,...",
+        help=f"which to run (default: {','.join(catalog.NAMES)})",
+    )
+    parser.add_argument(
+        "--finalizer-strategy",
+        choices=("patch", "ssa"),
+        default=catalog.Options.finalizer_strategy,
+        help="add finalizers by JSON Patch or by server-side apply (default: %(default)s)",
+    )
+
+
+async def run(args: argparse.Namespace) -> int:
+    registry = CollectorRegistry()
+    options = catalog.Options(finalizer_strategy=args.finalizer_strategy)
+    controllers = catalog.build(registry, options, args.controllers)
+
+    async def preflight(manager: Manager) -> None:
+        needed = [kind.resource for controller in controllers for kind in required_kinds(controller)]
+        await installation.check(manager.client("runtime"), needed)
+
+    await process.serve(args, controllers, registry=registry, preflight=preflight)
+    return 0
+
+
+def _controller_names(text: str) -> tuple[str, ...]:
+    names = flags.names(text)
+    if not names or not set(names) <= set(catalog.NAMES):
+        raise argparse.ArgumentTypeError(f"choose from {', '.join(catalog.NAMES)}, not {text!r}")
+    return names
