@@ -1,10 +1,15 @@
-"""RoleBasedGroupScalingAdapter: one role's replicas, behind a scale subresource."""
+"""RoleBasedGroupScalingAdapter: one role's replicas, behind a scale subresource, and which adapter decides.
 
+Nothing copies an adapter's replicas into the group. Whoever needs the count asks `replicas_in_force`.
+"""
+
+from collections.abc import Iterable
 from datetime import datetime
 
-from controllers.api.group import API_VERSION, Replicas
-from runtime.objects import Model, Object, Resource, Status
+from controllers.api.group import API_VERSION, Replicas, Role, RoleBasedGroup
+from runtime.objects import Key, Model, Object, Resource, Status
 from runtime.schema import Text
+from runtime.store import Index
 
 
 class ScaleTarget(Model, frozen=True):
@@ -29,6 +34,8 @@ class AdapterStatus(Status, frozen=True):
     selector: str = ""
     """Selects one pod of each instance."""
     last_scale_time: datetime | None = None
+    overridden_replicas: int | None = None
+    """The role's own replicas, which the adapter wins over."""
 
 
 class ScalingAdapter(Object, frozen=True):
@@ -38,3 +45,45 @@ class ScalingAdapter(Object, frozen=True):
 
     spec: AdapterSpec
     status: AdapterStatus = AdapterStatus()
+
+    @property
+    def group_key(self) -> Key:
+        return Key(self.metadata.namespace, self.spec.scale_target_ref.name)
+
+    @property
+    def generated(self) -> bool:
+        return self.controller is not None and self.controller.kind == RoleBasedGroup.resource.kind
+
+
+ADAPTERS_BY_GROUP = Index(ScalingAdapter, lambda adapter: (adapter.group_key,))
+
+
+def claimants(group: RoleBasedGroup, role: Role, adapters: Iterable[ScalingAdapter]) -> list[ScalingAdapter]:
+    """The adapters of a role, the one that decides first: hand-written before generated, then oldest."""
+
+    def claims(adapter: ScalingAdapter) -> bool:
+        if adapter.group_key != group.key or adapter.spec.scale_target_ref.role != role.name:
+            return False
+        if adapter.generated and adapter.controller:
+            return role.scaling_adapter.enable and adapter.controller.uid == group.metadata.uid
+        return True
+
+    def rank(adapter: ScalingAdapter) -> tuple[bool, str, str]:
+        return adapter.generated, str(adapter.metadata.creation_timestamp), adapter.metadata.name
+
+    return sorted(filter(claims, adapters), key=rank)
+
+
+def replicas_in_force(group: RoleBasedGroup, role: Role, adapters: Iterable[ScalingAdapter]) -> int:
+    """The instances that a role should have. Pass `cache.find(ADAPTERS_BY_GROUP, group.key)`."""
+    ranked = claimants(group, role, adapters)
+    if ranked and ranked[0].spec.replicas is not None:
+        return ranked[0].spec.replicas
+    if not ranked and not role.scaling_adapter.enable:
+        return role.replicas
+    # The adapter is about to be made or filled in. Until then, a stale manifest must not scale the role in.
+    for adapter in ranked:
+        if adapter.generated and adapter.spec.replicas is not None:
+            return adapter.spec.replicas
+    running = group.status.role(role.name)
+    return max(role.replicas, running.desired_replicas if running else 0)
