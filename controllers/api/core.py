@@ -8,7 +8,7 @@ from typing import Self
 from msgspec import field
 from msgspec.structs import replace
 
-from controllers.api.labels import GROUP_NAME, OWN_PREFIX
+from controllers.api.labels import GROUP_NAME, OWN_PREFIX, WARMUP_UID
 from runtime import kinds
 from runtime.objects import Json, Key, Model, Object, OwnerReference, Resource, Status
 from runtime.selectors import LabelSelector
@@ -93,7 +93,7 @@ class Pod(Object, frozen=True):
         meta, spec, status = self.metadata, self.spec, self.status
         claims = tuple(volume for volume in spec.volumes if volume.persistent_volume_claim)
         meta = replace(meta, namespace=intern(meta.namespace), labels=_shared(meta.labels))
-        if GROUP_NAME in meta.labels:
+        if GROUP_NAME in meta.labels or WARMUP_UID in meta.labels:
             return replace(self, metadata=meta, spec=replace(spec, volumes=claims))
         notes = {k: v for k, v in meta.annotations.items() if k.startswith(OWN_PREFIX) or k == DELETION_COST}
         owners = tuple(_shared_owner(owner) for owner in meta.owner_references)

@@ -55,3 +55,13 @@ PORTS = OWN_PREFIX + "ports"
 # Readiness gates.
 INSTANCE_READY_GATE = "InstancePodReady"
 IN_PLACE_READY_GATE = "InPlaceUpdateReady"
+
+# Labels on a warmup's pods.
+WARMUP_NAME = "workloads.x-k8s.io/warmup-name"
+WARMUP_UID = "workloads.x-k8s.io/warmup-uid"
+WARMUP_NODE = "workloads.x-k8s.io/node-name"
+
+
+def switches(annotations: dict[str, str]) -> dict[str, str]:
+    """Those of a group's annotations that change its behaviour, though editing them is no new generation."""
+    return {key: value for key, value in annotations.items() if key.startswith((PREFIX, OLD_PREFIX))}
