@@ -160,6 +160,8 @@ class ServicePort(Model, frozen=True):
     port: int
     name: str = ""
     protocol: str = "TCP"
+    target_port: int | str = 0
+    app_protocol: str = ""
 
 
 class ServiceSpec(Model, frozen=True):
