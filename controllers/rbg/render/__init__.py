@@ -5,8 +5,10 @@ compares two, and `restore` rebuilds those of a stored revision.
 """
 
 from controllers.rbg.render.blueprint import Blueprint, Slot
+from controllers.rbg.render.fields import misspelt_fields
 from controllers.rbg.render.inplace import PodChange, change
 from controllers.rbg.render.pods import PodMaker, PodOrder
+from controllers.rbg.render.previews import preview, samples
 from controllers.rbg.render.problems import Invalid, Problem, near_miss
 from controllers.rbg.render.resolution import Resolved, resolve
 from controllers.rbg.render.revisions import restore, stored_spec
@@ -21,8 +23,11 @@ __all__ = [
     "Resolved",
     "Slot",
     "change",
+    "misspelt_fields",
     "near_miss",
+    "preview",
     "resolve",
     "restore",
+    "samples",
     "stored_spec",
 ]

@@ -11,10 +11,18 @@ from controllers.api.group import LEADER
 from controllers.rbg.render.meaning import digest, meaning
 from controllers.rbg.render.problems import Path
 from controllers.rbg.render.profiles import Injection
-from controllers.rbg.render.wiring import Wiring
+from controllers.rbg.render.sources import Layer, locate
+from controllers.rbg.render.wiring import KEYS, PortRef, Wiring
 from runtime.objects import Json
 
 Pattern = Literal["standalone", "leaderWorker", "customComponents"]
+
+# They say which pod this is, so a template cannot set them.
+_IDENTITY_LABELS = frozenset(
+    {labels.GROUP_NAME, labels.GROUP_UID, labels.GROUP_UNIQUE_HASH, labels.ROLE_NAME, labels.REVISION}
+    | {labels.INSTANCE_NAME, labels.INSTANCE_INDEX, labels.INSTANCE_LEAD, labels.STATEFUL_POD_NAME}
+    | {labels.COMPONENT_NAME, labels.COMPONENT_ID, labels.COMPONENT_INDEX, labels.COMPONENT_SIZE}
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,15 +33,27 @@ class Part:
     size: int
     template: Json
     """After all patches, before profiles. It always has `metadata.labels` and `metadata.annotations`."""
-    path: Path
-    """Where the user wrote the template."""
-    annotation_paths: dict[str, Path]
+    layers: tuple[Layer, ...]
     service: str | None = ""
     """The pods' subdomain: empty for the role's Service, None for no DNS name."""
     topology_key: str = ""
     wiring: Wiring = field(default_factory=Wiring)
     injections: tuple[Injection, ...] = ()
     start_after: tuple[str, ...] = ()
+
+    def locate(self, *field: str | int) -> Path:
+        """Where the user wrote this field of the template."""
+        return locate(self.layers, self.template, field)
+
+    @cached_property
+    def metadata(self) -> Json:
+        """What reaches the pods of the template's metadata."""
+        given = self.template["metadata"]
+        return {
+            "labels": {key: value for key, value in given["labels"].items() if key not in _IDENTITY_LABELS},
+            "annotations": {key: value for key, value in given["annotations"].items() if key not in KEYS},
+            "finalizers": given.get("finalizers", []),
+        }
 
     @cached_property
     def meaning(self) -> Json:
@@ -45,7 +65,8 @@ class Part:
             "runtimes": [injection.meaning for injection in self.injections],
         }
         used = {name: value for name, value in features.items() if value}
-        return {"name": self.name, "size": self.size, "template": meaning(self.template), **used}
+        template = self.template | {"metadata": self.metadata}
+        return {"name": self.name, "size": self.size, "template": meaning(template), **used}
 
 
 class Slot(NamedTuple):
@@ -98,3 +119,13 @@ class Blueprint:
                 return "-0" if component == LEADER else f"-{index + 1}"
             case "customComponents":
                 return f"-{component}-{index}"
+
+    def port_keys(self, slot: Slot) -> list[str]:
+        """The allocated ports that a pod listens on or is told of."""
+        wiring = self.parts[slot.component].wiring
+        own = [wiring.port_key(slot.component, slot.id, each.name) for each in wiring.allocations]
+        return own + [self.referred_port(reference) for reference in wiring.ports]
+
+    def referred_port(self, reference: PortRef) -> str:
+        wiring = self.parts[reference.component].wiring
+        return wiring.port_key(reference.component, reference.index, reference.port_name)

@@ -9,6 +9,7 @@ from controllers.api.group import Role, RoleBasedGroup
 from controllers.rbg.render import annotations, limits, services, wiring
 from controllers.rbg.render.blueprint import Blueprint
 from controllers.rbg.render.problems import Invalid, Path, Problem, pick_from, quoted
+from runtime.objects import Json
 from runtime.schema import DNS_LABEL
 
 
@@ -44,24 +45,29 @@ def of_spec(group: RoleBasedGroup) -> Iterator[Problem]:
 
 def of_blueprint(role: Role, blueprint: Blueprint, path: Path) -> Iterator[Problem]:
     for part in blueprint.parts.values():
-        metadata, spec = part.template["metadata"], part.template["spec"]
-        yield from _labels(metadata["labels"], (*part.path, "metadata", "labels"))
-        for key, value in metadata["annotations"].items():
-            yield from annotations.bad_value(key, value, annotations.ON_POD, part.annotation_paths[key])
-        if text := metadata["annotations"].get(labels.COMPONENT_DEPENDS_ON):
-            yield from _depends_on(text, role, part.annotation_paths[labels.COMPONENT_DEPENDS_ON])
-        for field in ("containers", "initContainers"):
-            for index, container in enumerate(spec.get(field, ())):
-                if not container.get("image"):
-                    message = f"container {quoted(container['name'])} has no image"
-                    remedy = "set one; in a patch, a name that matches no container adds a new one"
-                    yield Problem((*part.path, "spec", field, index), "InvalidPodTemplate", message, remedy)
+        for problem in _of_template(role, part.template):
+            yield problem._replace(path=part.locate(*problem.path))
     for verb, graph in (("start", order.start_graph(role)), ("stop", order.stop_graph(role))):
         if cycle := _cycle(graph):
             message = f"the components wait for each other to {verb}: {' -> '.join(cycle)}"
             where = (*path, "customComponentsPattern", "components")
             yield Problem(where, "DependencyCycle", message, f"change their {labels.COMPONENT_DEPENDS_ON}")
             break
+
+
+def _of_template(role: Role, template: Json) -> Iterator[Problem]:
+    """The paths are inside the template."""
+    given = template["metadata"]["annotations"]
+    yield from _labels(template["metadata"]["labels"], ("metadata", "labels"))
+    yield from _values(given, annotations.ON_POD, ("metadata", "annotations"))
+    if text := given.get(labels.COMPONENT_DEPENDS_ON):
+        yield from _depends_on(text, role, ("metadata", "annotations", labels.COMPONENT_DEPENDS_ON))
+    for field in ("containers", "initContainers"):
+        for index, container in enumerate(template["spec"].get(field, ())):
+            if not container.get("image"):
+                message = f"container {quoted(container['name'])} has no image"
+                remedy = "set one (in a patch, a name that matches no container adds a new one)"
+                yield Problem(("spec", field, index), "InvalidPodTemplate", message, remedy)
 
 
 def _values(given: Mapping[str, str], known: annotations.Known, path: Path) -> Iterator[Problem]:

@@ -17,8 +17,10 @@ MAX_BYTES = 1_000_000
 
 _PLAIN = re.compile(r"(?!(y|n|yes|no|on|off|true|false|null)$)[a-z][-\w.]*")
 
-Addresses = Mapping[str, Sequence[str]]
-"""By stateful role, in spec order: the address of each instance."""
+Addresses = Mapping[str, Mapping[int, str]]
+"""By stateful role, in spec order, and by ordinal."""
+Spares = Mapping[str, Sequence[int]]
+"""By role: the ordinals to list beyond its replicas."""
 
 
 def mount(spec: Json, group: str) -> None:
@@ -37,6 +39,20 @@ def address(group: str, blueprint: Blueprint, ordinal: int) -> str:
     first = blueprint.slots[0]
     service = blueprint.parts[first.component].service or names.service(group, blueprint.role)
     return f"{names.instance(group, blueprint.role, ordinal)}{first.suffix}.{service}"
+
+
+def addresses(
+    group: str, blueprints: Mapping[str, Blueprint], replicas: Mapping[str, int], spares: Spares
+) -> dict[str, dict[int, str]]:
+    """By stateful role and ordinal. Desired instances are listed whether or not they exist yet."""
+    return {
+        role: {
+            ordinal: address(group, blueprint, ordinal)
+            for ordinal in (*range(replicas[role]), *sorted(spares.get(role, ())))
+        }
+        for role, blueprint in blueprints.items()
+        if blueprint.stateful
+    }
 
 
 def config_map(group: RoleBasedGroup, addresses: Addresses) -> Json:
@@ -58,7 +74,7 @@ def text(group: RoleBasedGroup, addresses: Addresses) -> str:
     for role, instances in sorted(addresses.items()):
         ports = _port_lines(roles[role])
         lines += [f"  {_scalar(role)}:", "    instances:" if instances else "    instances: []"]
-        for each in instances:
+        for each in instances.values():
             lines += [f"    - address: {_scalar(each)}", *ports]
         lines.append(f"    size: {len(instances)}")
     return "\n".join(lines) + "\n"

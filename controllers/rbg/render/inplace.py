@@ -9,7 +9,6 @@ import msgspec
 from controllers.api import labels
 from controllers.rbg.render.blueprint import Blueprint, Part
 from controllers.rbg.render.meaning import meaning, without_nulls
-from controllers.rbg.render.pods import users_labels
 from runtime.objects import Json
 
 
@@ -61,8 +60,7 @@ def _pod_change(old: Part, new: Part, revision: str) -> PodChange:
         return _RECREATE
 
     differences = {
-        "labels": _difference(users_labels(old), users_labels(new)),
-        "annotations": _difference(*(part.template["metadata"]["annotations"] for part in (old, new))),
+        field: _difference(old.metadata[field], new.metadata[field]) for field in ("labels", "annotations")
     }
     if _read_at_start(new_spec, differences):
         return _RECREATE
@@ -76,9 +74,8 @@ def _pod_change(old: Part, new: Part, revision: str) -> PodChange:
 
 
 def _fixed(part: Part) -> object:
-    finalizers = part.template["metadata"].get("finalizers") or []
     requests = [injection.request for injection in part.injections]
-    return part.service, part.topology_key, part.wiring, requests, finalizers
+    return part.service, part.topology_key, part.wiring, requests, part.metadata["finalizers"]
 
 
 def _spec(part: Part, injected: list[bool]) -> tuple[Json, dict[str, str]]:

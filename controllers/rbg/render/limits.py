@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
-from controllers.api import names
+from controllers.api import labels, names
 from controllers.api.group import MAX_PODS, MAX_SIZE, Role, RoleBasedGroup
-from controllers.rbg.render import discovery
+from controllers.rbg.render import affinity, discovery
 from controllers.rbg.render.blueprint import Blueprint
 from controllers.rbg.render.problems import Problem, quoted
 from runtime.schema import scaled
@@ -19,6 +19,13 @@ def exceeded(
     if pods > MAX_PODS:
         message = f"the roles add up to {pods} pods, and a group is limited to {MAX_PODS}"
         return [Problem(("spec", "roles"), "TooLarge", message, "split it with a RoleBasedGroupSet")]
+
+    if (remembered := _remembered(roles, replicas)) > affinity.MAX_REMEMBERED_PODS:
+        message = (
+            f"{remembered} pods keep a node history each, and the limit is {affinity.MAX_REMEMBERED_PODS}"
+        )
+        remedy = f"set {labels.INPLACE_GRANULARITY} to Component"
+        return [Problem(("spec", "roles"), "TooLarge", message, remedy)]
 
     name = group.metadata.name
     ordinals = {role.name: _ordinals(role, replicas[role.name]) for _, role in roles}
@@ -46,6 +53,10 @@ def oversized(role: Role, index: int) -> Iterator[Problem]:
     if role.size > MAX_SIZE:
         message = f"an instance has {role.size} pods, and is limited to {MAX_SIZE}"
         yield Problem(("spec", "roles", index), "TooLarge", message, "use more replicas of a smaller size")
+
+
+def _remembered(roles: list[tuple[int, Role]], replicas: Mapping[str, int]) -> int:
+    return sum(replicas[role.name] * role.size for _, role in roles if affinity.remembers_pods(role))
 
 
 def _ordinals(role: Role, replicas: int) -> range:

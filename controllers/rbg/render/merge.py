@@ -6,7 +6,7 @@ from controllers.rbg.render.problems import Invalid, Path, Problem, quoted
 from runtime.objects import Json
 
 # Within a pod template a list's field name is enough to tell its merge key. Other lists are replaced whole.
-_MERGE_KEYS = {
+MERGE_KEYS = {
     "containers": "name",
     "env": "name",
     "ephemeralContainers": "name",
@@ -65,7 +65,7 @@ def _merge_field(field: str, old: Any, new: Any, path: Path) -> Any:
     old = old if isinstance(old, list) else []
     if field == "finalizers":
         return [*new, *(each for each in old if each not in new)]
-    if key := _MERGE_KEYS.get(field):
+    if key := MERGE_KEYS.get(field):
         return _merge_list(old, new, key, path)
     return new
 
@@ -125,7 +125,7 @@ def _apply_list_directive(merged: Json, directive: str, values: Any, path: Path)
     if directive.startswith(_DELETE_VALUES):
         merged[field] = [item for item in items if item not in values]
         return
-    merge_key = _MERGE_KEYS.get(field, "")
+    merge_key = MERGE_KEYS.get(field, "")
     rank = {_identity(value, merge_key): index for index, value in enumerate(values)}
     ranked = sorted(
         ((index, item) for index, item in enumerate(items) if _identity(item, merge_key) in rank),

@@ -1,6 +1,6 @@
 """Makes pods from a blueprint. All that an instance does not change is worked out once per component."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from controllers.rbg.render.meaning import without_nulls
 from runtime.objects import Json
 
 Ports = Mapping[str, int]
-"""The ports of one instance, by `Wiring.port_key`."""
+"""The ports that one pod listens on or is told of, by `Wiring.port_key`."""
 
 _NONE: Mapping[str, str] = MappingProxyType({})
 
@@ -35,15 +35,10 @@ class PodOrder(NamedTuple):
         return self.instance + self.slot.suffix
 
 
-def port_keys(blueprint: Blueprint) -> list[str]:
-    """The ports that one instance needs."""
-    keys = (
-        part.wiring.port_key(part.name, index, allocation.name)
-        for part in blueprint.parts.values()
-        for allocation in part.wiring.allocations
-        for index in range(part.size)
-    )
-    return list(dict.fromkeys(keys))
+def make_pods(group: RoleBasedGroup, orders: Sequence[PodOrder], ports: Mapping[str, Ports]) -> list[Json]:
+    """The body of each ordered pod. `ports` goes by pod name, and may leave out those that have none."""
+    makers = {blueprint: PodMaker(group, blueprint) for blueprint in {order.blueprint for order in orders}}
+    return [makers[order.blueprint].pod(order, ports.get(order.name, {})) for order in orders]
 
 
 class PodMaker:
@@ -57,8 +52,7 @@ class PodMaker:
         self._prototypes = {name: self._prototype(part) for name, part in blueprint.parts.items()}
 
     def pod(self, order: PodOrder, ports: Ports = MappingProxyType({})) -> Json:
-        """The pod's body. Only its metadata, labels, annotations and the top of its spec are the caller's to
-        change: everything deeper is shared between pods."""
+        """The caller may change its labels, its annotations and the top of its spec. The rest is shared."""
         blueprint, slot = self._blueprint, order.slot
         prototype = self._prototypes[slot.component]
         identity = {labels.INSTANCE_NAME: order.instance, labels.COMPONENT_ID: str(slot.id)}
@@ -91,19 +85,17 @@ class PodMaker:
 
     def _prototype(self, part: Part) -> Json:
         blueprint = self._blueprint
-        pod: Json = without_nulls(part.template)
-        metadata, spec = pod["metadata"], pod["spec"]
+        metadata, spec = without_nulls(part.metadata), without_nulls(part.template["spec"])
         size = len(blueprint.slots) if blueprint.pattern == "leaderWorker" else part.size
-        metadata["labels"] = users_labels(part) | names.role_labels(
-            self._namespace, self._group, blueprint.role
-        )
-        metadata["labels"] |= {
+        metadata["labels"] |= names.role_labels(self._namespace, self._group, blueprint.role) | {
             labels.COMPONENT_NAME: part.name,
             labels.COMPONENT_SIZE: str(size),
             labels.REVISION: blueprint.revision,
         }
-        kept = {field: metadata[field] for field in TEMPLATE_METADATA if field in metadata}
-        pod["metadata"] = kept | {"namespace": self._namespace, "ownerReferences": [self._owner]}
+        metadata |= {"namespace": self._namespace, "ownerReferences": [self._owner]}
+        if not metadata["finalizers"]:
+            del metadata["finalizers"]
+        pod = {"metadata": metadata, "spec": spec}
 
         if part.service is not None:
             spec["subdomain"] = part.service or self._service
@@ -144,24 +136,20 @@ class PodMaker:
     def _wire(self, pod: Json, part: Part, order: PodOrder, ports: Ports) -> None:
         """Gives the pod its own ports, and the ports and addresses of the peers that it asked for."""
         parts = self._blueprint.parts
-        values, used, own = {}, {}, []
+        values, own = {}, []
         for allocation in part.wiring.allocations:
-            key = part.wiring.port_key(part.name, order.slot.id, allocation.name)
-            used[key] = ports[key]
-            own.append(ports[key])
-            values[allocation.env] = str(ports[key])
+            own.append(ports[part.wiring.port_key(part.name, order.slot.id, allocation.name)])
+            values[allocation.env] = str(own[-1])
             if allocation.annotation_key:
-                pod["metadata"]["annotations"][allocation.annotation_key] = str(ports[key])
+                pod["metadata"]["annotations"][allocation.annotation_key] = str(own[-1])
         for port in part.wiring.ports:
-            key = parts[port.component].wiring.port_key(port.component, port.index, port.port_name)
-            used[key] = ports[key]
-            values[port.env] = str(ports[key])
+            values[port.env] = str(ports[self._blueprint.referred_port(port)])
         for address in part.wiring.addresses:
             host = order.instance + self._blueprint.suffix(address.component, address.index)
             service = parts[address.component].service or self._service
             values[address.env] = f"{host}.{service}.{self._namespace}.svc.cluster.local"
-        if used:
-            pod["metadata"]["annotations"][labels.PORTS] = msgspec.json.encode(used).decode()
+        if ports:
+            pod["metadata"]["annotations"][labels.PORTS] = msgspec.json.encode(ports).decode()
 
         # They go first, so that `$(NAME)` expands in the user's own variables.
         variables = [{"name": name, "value": value} for name, value in values.items()]
@@ -172,22 +160,6 @@ class PodMaker:
             # Declared, the scheduler keeps apart the pods that share a RoleScoped port.
             first = spec["containers"][0]
             first["ports"] = first.get("ports", []) + [{"containerPort": n, "hostPort": n} for n in own]
-
-
-TEMPLATE_METADATA = ("labels", "annotations", "finalizers")
-"""The fields of a template's metadata that reach its pods."""
-
-_IDENTITY_LABELS = frozenset(
-    {labels.GROUP_NAME, labels.GROUP_UID, labels.GROUP_UNIQUE_HASH, labels.ROLE_NAME, labels.REVISION}
-    | {labels.INSTANCE_NAME, labels.INSTANCE_INDEX, labels.INSTANCE_LEAD, labels.STATEFUL_POD_NAME}
-    | {labels.COMPONENT_NAME, labels.COMPONENT_ID, labels.COMPONENT_INDEX, labels.COMPONENT_SIZE}
-)
-
-
-def users_labels(part: Part) -> dict[str, str]:
-    """A template's labels, less those that say which pod this is."""
-    given = part.template["metadata"]["labels"]
-    return {key: value for key, value in given.items() if key not in _IDENTITY_LABELS}
 
 
 def _from_label(name: str, label: str) -> Json:

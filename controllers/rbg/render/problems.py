@@ -20,7 +20,7 @@ class Problem(NamedTuple):
 
     @property
     def field(self) -> str:
-        return "".join(_step(step) for step in self.path).removeprefix(".")
+        return dotted(self.path)
 
     def __str__(self) -> str:
         text = f"{self.message}; {self.remedy}" if self.remedy else self.message
@@ -37,6 +37,10 @@ class Invalid(Exception):
         if hidden := len(self.problems) - len(shown):
             shown.append(f"and {hidden} more")
         super().__init__(" | ".join(shown))
+
+
+def dotted(path: Path) -> str:
+    return "".join(_step(step) for step in path).removeprefix(".")
 
 
 def quoted(value: object) -> str:

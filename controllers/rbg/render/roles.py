@@ -8,9 +8,8 @@ from controllers.api.group import LEADER, WORKER, GroupSpec, Role, StandalonePat
 from controllers.rbg.render import profiles, shapes, topology, wiring
 from controllers.rbg.render.blueprint import Blueprint, Part, Pattern
 from controllers.rbg.render.meaning import without_nulls
-from controllers.rbg.render.merge import merge
 from controllers.rbg.render.problems import Invalid, Path, Problem, pick_from, quoted
-from runtime.objects import Json
+from controllers.rbg.render.sources import Layer, locate, merged
 
 
 def blueprint(spec: GroupSpec, index: int, known: profiles.Profiles, topology_key: str) -> Blueprint:
@@ -25,7 +24,7 @@ def blueprint(spec: GroupSpec, index: int, known: profiles.Profiles, topology_ke
     problems: list[Problem] = []
     peers = {part.name: wiring.Peer(part.size, part.wiring, part.service is not None) for part in parts}
     for part in parts:
-        problems += wiring.dangling(part.wiring, peers, part.path)
+        problems += wiring.dangling(part.wiring, peers, part.locate("metadata", "annotations"))
     injections = []
     for position, runtime in enumerate(role.engine_runtimes):
         runtime_path = (*path, "engineRuntimes", position)
@@ -63,71 +62,49 @@ def _pattern(role: Role, path: Path) -> Pattern:
 
 def _parts(spec: GroupSpec, role: Role, path: Path) -> Iterator[Part]:
     if role.standalone_pattern:
-        yield _part(role.name, 1, *_template(spec, role.standalone_pattern, path))
+        yield _part(role.name, 1, *_layers(spec, role.standalone_pattern, path))
     elif pattern := role.leader_worker_pattern:
-        template, template_path = _template(spec, pattern, path)
+        layers = _layers(spec, pattern, path)
         patches = {LEADER: pattern.leader_template_patch, WORKER: pattern.worker_template_patch}
         for name, size in role.component_sizes.items():
-            patched = _patched(template, template_path, patches[name], (*path, f"{name}TemplatePatch"))
+            part = _part(name, size, *layers, Layer((*path, f"{name}TemplatePatch"), patches[name]))
             has_address = name == LEADER or pattern.shared_service_selection == "All"
-            yield replace(_part(name, size, *patched), service="" if has_address else None)
+            yield replace(part, service="" if has_address else None)
     elif role.custom_components_pattern:
         for index, component in enumerate(role.custom_components_pattern.components):
             where = (*path, "components", index)
             own = {"labels": component.labels, "annotations": component.annotations}
-            part = _part(component.name, component.size, component.template, (*where, "template"), own)
+            template = Layer((*where, "template"), component.template)
+            metadata = Layer(where, {field: values for field, values in own.items() if values}, ("metadata",))
+            part = _part(component.name, component.size, template, metadata)
             yield replace(part, service=component.service_name or "")
 
 
-def _template(spec: GroupSpec, pattern: StandalonePattern, path: Path) -> tuple[Json, Path]:
+def _layers(spec: GroupSpec, pattern: StandalonePattern, path: Path) -> tuple[Layer, ...]:
     reference = pattern.template_ref
     if reference is None and pattern.template is not None:
-        return pattern.template, (*path, "template")
+        return (Layer((*path, "template"), pattern.template),)
     if reference is None or pattern.template is not None:
         remedy = "set exactly one of template and templateRef"
         raise Invalid(Problem(path, "InvalidRole", "the role needs one pod template", remedy))
     for index, shared in enumerate(spec.role_templates):
         if shared.name == reference.name:
-            shared_path = ("spec", "roleTemplates", index, "template")
-            return _patched(shared.template, shared_path, reference.patch, (*path, "templateRef", "patch"))
+            base = Layer(("spec", "roleTemplates", index, "template"), shared.template)
+            return base, Layer((*path, "templateRef", "patch"), reference.patch)
     message = f"there is no roleTemplate {quoted(reference.name)}"
     remedy = pick_from(reference.name, (shared.name for shared in spec.role_templates))
     raise Invalid(Problem((*path, "templateRef", "name"), "UnknownTemplate", message, remedy))
 
 
-def _patched(template: Json, path: Path, patch: Json, patch_path: Path) -> tuple[Json, Path]:
-    """The result, and the place to blame for a fault in it: the patch, unless the base already has one."""
-    if not patch:
-        return template, path
-    merged = merge(template, patch, patch_path)
-    if not _is_sound(merged) and not _is_sound(template):
-        return merged, path
-    return merged, patch_path
-
-
-def _is_sound(template: Json) -> bool:
+def _part(name: str, size: int, base: Layer, *patches: Layer) -> Part:
+    layers = (base, *(patch for patch in patches if patch.content))
+    template = without_nulls(merged(layers))
     try:
-        shapes.checked(without_nulls(template), shapes.Template, ())
-    except Invalid:
-        return False
-    return True
-
-
-def _part(
-    name: str, size: int, template: Json, path: Path, own: dict[str, dict[str, str]] | None = None
-) -> Part:
-    """`own` holds a component's labels and annotations, which sit beside the template at `path`."""
-    template = without_nulls(template)
-    shapes.checked(template, shapes.Template, path)
-    own = own or {"labels": {}, "annotations": {}}
-    metadata = template.setdefault("metadata", {})
-    paths = {key: (*path, "metadata", "annotations", key) for key in metadata.get("annotations", ())}
-    paths |= {key: (*path[:-1], "annotations", key) for key in own["annotations"]}
-    for field, values in own.items():
-        metadata[field] = metadata.get(field, {}) | values
-
-    annotations = metadata["annotations"]
-    wired = wiring.read_wiring(annotations, paths)
-    annotations.pop(labels.PORT_ALLOCATOR, None)
-    annotations.pop(labels.COMPONENT_DISCOVERY, None)
-    return Part(name, size, template, path, {key: paths[key] for key in annotations}, wiring=wired)
+        shapes.checked(template, shapes.Template, ())
+        metadata = template.setdefault("metadata", {})
+        metadata.setdefault("labels", {})
+        wired = wiring.read_wiring(metadata.setdefault("annotations", {}))
+    except Invalid as error:
+        problem = error.problems[0]
+        raise Invalid(problem._replace(path=locate(layers, template, problem.path))) from None
+    return Part(name, size, template, layers, wiring=wired)

@@ -78,6 +78,7 @@ class _PodSpec(Contents, frozen=True, kw_only=True):
 class _Metadata(Model, frozen=True):
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
+    finalizers: list[str] = []
 
 
 class Template(Model, frozen=True, forbid_unknown_fields=True):

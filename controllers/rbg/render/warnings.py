@@ -6,7 +6,6 @@ from controllers.api import labels
 from controllers.api.group import Role, RoleBasedGroup
 from controllers.rbg.render import annotations, profiles, topology
 from controllers.rbg.render.blueprint import Blueprint, Part
-from controllers.rbg.render.pods import TEMPLATE_METADATA
 from controllers.rbg.render.problems import Path, Problem
 
 
@@ -33,7 +32,7 @@ def _of_role(role: Role, path: Path, *, exclusive: bool) -> Iterator[Problem]:
             yield _no_effect(where, "in-place scheduling is off", f"set {labels.INPLACE_SCHEDULING}")
     if not role.stateful and given.get(labels.INPLACE_GRANULARITY) == "Pod":
         where = (*path, "annotations", labels.INPLACE_GRANULARITY)
-        yield _no_effect(where, "a new stateless instance has a new name, and no history", "use Component")
+        yield _no_effect(where, "stateless names are never reused, so Component applies", "remove this")
     if not role.stateful and role.pod_management_policy == "OrderedReady":
         yield _no_effect((*path, "podManagementPolicy"), "a Stateless role has no order", "remove this")
     for index, port in enumerate(role.service_ports):
@@ -45,14 +44,14 @@ def _of_role(role: Role, path: Path, *, exclusive: bool) -> Iterator[Problem]:
 
 
 def _of_part(part: Part) -> Iterator[Problem]:
-    for key, path in part.annotation_paths.items():
-        yield from annotations.unread(key, annotations.ON_POD, path)
-    for field in part.template["metadata"].keys() - TEMPLATE_METADATA:
+    for key in part.metadata["annotations"]:
+        yield from annotations.unread(key, annotations.ON_POD, part.locate("metadata", "annotations", key))
+    for field in sorted(part.template["metadata"].keys() - part.metadata.keys()):
         message = "only labels, annotations and finalizers reach the pods"
-        yield _no_effect((*part.path, "metadata", field), message, "remove this")
+        yield _no_effect(part.locate("metadata", field), message, "remove this")
     for field in ("hostname", "subdomain"):
         if part.service is not None and part.template["spec"].get(field):
-            yield _no_effect((*part.path, "spec", field), "the group sets its pods' DNS names", "remove this")
+            yield _no_effect(part.locate("spec", field), "the group sets its pods' DNS names", "remove this")
 
 
 def _no_effect(path: Path, message: str, remedy: str) -> Problem:

@@ -14,6 +14,7 @@ from runtime.schema import Count, Text
 T = TypeVar("T")
 
 REASON = "InvalidAnnotation"
+KEYS = (labels.PORT_ALLOCATOR, labels.COMPONENT_DISCOVERY)
 
 
 class Allocation(Model, frozen=True, forbid_unknown_fields=True):
@@ -70,7 +71,7 @@ class Peer(NamedTuple):
 
 
 def is_role_scoped(port_key: str) -> bool:
-    return port_key.split("/")[1] == "*"
+    return port_key.partition("/")[2].startswith("*/")
 
 
 def parsed(text: str, shape: type[T], path: Path) -> T:
@@ -81,12 +82,13 @@ def parsed(text: str, shape: type[T], path: Path) -> T:
         raise Invalid(Problem(path, REASON, str(error), "write the annotation as JSON")) from None
 
 
-def read_wiring(annotations: Mapping[str, str], paths: Mapping[str, Path]) -> Wiring:
+def read_wiring(annotations: Mapping[str, str]) -> Wiring:
+    """From a template's annotations. Raises `Invalid`, with a path inside the template."""
     allocator, discovery = _PortAllocator(), _Discovery()
     if (key := labels.PORT_ALLOCATOR) in annotations:
-        allocator = parsed(annotations[key], _PortAllocator, paths[key])
+        allocator = parsed(annotations[key], _PortAllocator, ("metadata", "annotations", key))
     if (key := labels.COMPONENT_DISCOVERY) in annotations:
-        discovery = parsed(annotations[key], _Discovery, paths[key])
+        discovery = parsed(annotations[key], _Discovery, ("metadata", "annotations", key))
     references = []
     for reference in allocator.references:
         _, component, port = reference.source.split(".", 2)

@@ -1,0 +1,184 @@
+"""What the group controller calls to get from a spec to pods that can be created."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from controllers.api.core import ConfigMap, ControllerRevision, Node, Pod, Service, cluster_key
+from controllers.api.group import RoleBasedGroup
+from controllers.api.policy import CoordinatedPolicy
+from controllers.api.profile import EngineRuntimeProfile, ProfileSpec
+from controllers.rbg import render
+from controllers.rbg.provision import gangs, history, owned, publishing
+from controllers.rbg.provision.ledger import PortLedger
+from controllers.rbg.render import Blueprint, Invalid, PodOrder, Problem, Resolved, affinity, discovery, gang
+from controllers.rbg.render.pods import make_pods
+from controllers.rbg.render.ports import DEFAULT_RANGE
+from runtime.cache import Cache
+from runtime.context import Context
+from runtime.controller import Watch
+from runtime.objects import Json, Key, Object
+from runtime.store import Index
+
+
+def _profile_names(group: RoleBasedGroup) -> set[str]:
+    return {runtime.profile_name for role in group.spec.roles for runtime in role.engine_runtimes}
+
+
+_GROUPS_BY_PROFILE = Index(RoleBasedGroup, _profile_names)
+
+
+@dataclass(slots=True)
+class _Memo:
+    """What was worked out for a group. It holds until any of `inputs` changes."""
+
+    inputs: object
+    outcome: Resolved | Sequence[Problem]
+    reported: set[Problem] = field(default_factory=set)
+    restored: dict[str, dict[str, Blueprint]] = field(default_factory=dict)
+    scale: object = None
+    """What `published` was made for."""
+    published: Sequence[Object] = ()
+
+
+class Provisioner:
+    """One for a controller. Every method may be called on every pass, and raises `Invalid` to stall it."""
+
+    def __init__(self, scheduler_name: str = gang.COSCHEDULING.name, ports: range = DEFAULT_RANGE) -> None:
+        self._scheduler = gang.SCHEDULERS[scheduler_name]
+        self._ledger = PortLedger(ports)
+        self._memos: dict[Key, _Memo] = {}
+
+    @property
+    def watches(self) -> list[Watch[Any]]:
+        return [
+            Watch(Service, keys=owned.labelled_group),
+            Watch(ConfigMap, keys=owned.labelled_group),
+            Watch(
+                self._scheduler.kind,
+                keys=owned.labelled_group,
+                when=lambda old, new: old.spec != new.spec,
+                optional=True,
+            ),
+            Watch(
+                EngineRuntimeProfile,
+                keys=_users_of,
+                when=lambda old, new: old.spec != new.spec,
+                optional=True,
+            ),
+            Watch(Node, keys=lambda cache, node: (), optional=True),
+        ]
+
+    def forget(self, key: Key) -> None:
+        self._memos.pop(key, None)
+        self._ledger.release(key)
+
+    async def resolve(self, ctx: Context, group: RoleBasedGroup) -> Resolved:
+        memo = self._memo(ctx, group)
+        if not isinstance(memo.outcome, Resolved):
+            raise Invalid(*memo.outcome)
+        _report(ctx, group, memo, memo.outcome.warnings)
+        return memo.outcome
+
+    def restore(
+        self, ctx: Context, group: RoleBasedGroup, revision: ControllerRevision
+    ) -> dict[str, Blueprint]:
+        restored, uid = self._memo(ctx, group).restored, revision.metadata.uid
+        if uid not in restored:
+            restored[uid] = render.restore(revision.data, _profiles(ctx.cache, group))
+        return restored[uid]
+
+    def samples(self, ctx: Context, group: RoleBasedGroup, blueprint: Blueprint) -> list[tuple[str, Json]]:
+        return render.samples(group, blueprint)
+
+    async def publish(
+        self,
+        ctx: Context,
+        group: RoleBasedGroup,
+        resolved: Resolved,
+        pods: Sequence[Pod],
+        replicas: Mapping[str, int],
+        spares: discovery.Spares | None = None,
+    ) -> None:
+        """Keeps the Services and the discovery file. `replicas` are the counts in force, by role."""
+        memo, old = self._memo(ctx, group), publishing.leftovers(resolved.blueprints, pods)
+        spares = {role: tuple(ordinals) for role, ordinals in (spares or {}).items()}
+        scale = (resolved.revision, dict(replicas), spares, old)
+        if memo.scale != scale:
+            memo.published = publishing.wanted_objects(group, resolved.blueprints, replicas, spares, old)
+            memo.scale = scale
+        await publishing.publish(ctx, group, memo.published, old)
+
+    async def pods(
+        self,
+        ctx: Context,
+        group: RoleBasedGroup,
+        pods: Sequence[Pod],
+        orders: Sequence[PodOrder],
+        replicas: Mapping[str, int],
+        policy: CoordinatedPolicy | None,
+    ) -> list[tuple[PodOrder, Json]]:
+        """The bodies of the pods that may be created now, which a gang can make fewer than `orders`.
+
+        Call it before deleting any of `pods`: it records where they ran.
+        """
+        least = self._gang(ctx, group, policy)
+        steered = affinity.steered_roles(group)
+        nodes = await history.record(ctx, group, steered, pods)
+        orders = await gangs.prepare(ctx, group, self._scheduler, least, replicas, pods, orders)
+        bodies = make_pods(group, orders, self._ledger.assign(ctx.cache, group, pods, orders))
+        for order, body in zip(orders, bodies, strict=True):
+            if role := steered.get(order.blueprint.role):
+                visited = nodes.get(affinity.history_key(role, order.slot.component, order.name), ())
+                affinity.steer(body, role, history.hostnames(ctx, visited))
+            if order.blueprint.role in least:
+                gang.enlist(body, self._scheduler, group.metadata.name)
+        return list(zip(orders, bodies, strict=True))
+
+    def _gang(self, ctx: Context, group: RoleBasedGroup, policy: CoordinatedPolicy | None) -> gang.Minimums:
+        memo, least = self._memo(ctx, group), gang.minimums(group, policy)
+        _report(ctx, group, memo, gang.unused_options(group, least, self._scheduler))
+        if least:
+            if isinstance(memo.outcome, Resolved):
+                gang.check_scheduler(memo.outcome.blueprints.values(), least, self._scheduler)
+            gangs.require_crd(ctx, self._scheduler)
+        return least
+
+    def _memo(self, ctx: Context, group: RoleBasedGroup) -> _Memo:
+        meta, profiles = group.metadata, _profiles(ctx.cache, group)
+        blindness = ctx.cache.problem(EngineRuntimeProfile) if _profile_names(group) else None
+        inputs = (meta.uid, meta.generation, meta.annotations, profiles, blindness)
+        memo = self._memos.get(group.key)
+        if memo is None or memo.inputs != inputs:
+            memo = self._memos[group.key] = _Memo(inputs, _outcome(group, profiles, blindness))
+        return memo
+
+
+def _outcome(
+    group: RoleBasedGroup, profiles: Mapping[str, ProfileSpec], blindness: str | None
+) -> Resolved | Sequence[Problem]:
+    try:
+        return render.resolve(group, profiles)
+    except Invalid as error:
+        if blindness and error.reason == "ProfileNotFound":
+            remedy = "install the CRD, and let the operator list and watch it"
+            return [
+                error.problems[0]._replace(message=f"profiles cannot be read: {blindness}", remedy=remedy)
+            ]
+        return error.problems
+
+
+def _profiles(cache: Cache, group: RoleBasedGroup) -> dict[str, ProfileSpec]:
+    found = ((name, cache.get(EngineRuntimeProfile, cluster_key(name))) for name in _profile_names(group))
+    return {name: profile.spec for name, profile in found if profile}
+
+
+def _users_of(cache: Cache, profile: EngineRuntimeProfile) -> list[Key]:
+    return [group.key for group in cache.find(_GROUPS_BY_PROFILE, profile.metadata.name)]
+
+
+def _report(ctx: Context, group: RoleBasedGroup, memo: _Memo, warnings: Iterable[Problem]) -> None:
+    for warning in warnings:
+        if warning not in memo.reported:
+            memo.reported.add(warning)
+            ctx.event(group, warning.reason, str(warning), warning=True)
