@@ -1,0 +1,125 @@
+{{/* What the operator may do wherever it watches. It gets what it writes, to settle a write that timed out. */}}
+{{- define "understudy.rules.workloads" }}
+- apiGroups: [""]
+  resources: [pods, services, configmaps]
+  verbs: [get, list, watch, create, patch, delete]
+# Readiness gates.
+- apiGroups: [""]
+  resources: [pods/status]
+  verbs: [patch]
+- apiGroups: [""]
+  resources: [pods/eviction]
+  verbs: [create]
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create, patch]
+- apiGroups: [""]
+  resources: [persistentvolumeclaims]
+  verbs: [list, watch]
+- apiGroups: [apps]
+  resources: [deployments, replicasets, statefulsets]
+  verbs: [get, list, watch]
+- apiGroups: [apps]
+  resources: [controllerrevisions]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [policy]
+  resources: [poddisruptionbudgets]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh]
+  resources: [podgroups]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [workloads.x-k8s.io]
+  resources: [rolebasedgroups, rolebasedgroupscalingadapters]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [workloads.x-k8s.io]
+  resources: [rolebasedgroupwarmups]
+  verbs: [get, list, watch, delete]
+- apiGroups: [workloads.x-k8s.io]
+  resources: [rolebasedgroupsets, coordinatedpolicies]
+  verbs: [get, list, watch]
+- apiGroups: [workloads.x-k8s.io]
+  resources:
+    - rolebasedgroups/status
+    - rolebasedgroupsets/status
+    - rolebasedgroupscalingadapters/status
+    - rolebasedgroupwarmups/status
+    - coordinatedpolicies/status
+  verbs: [patch]
+- apiGroups: [understudy.dev]
+  resources: [surges]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [understudy.dev]
+  resources: [surges/status]
+  verbs: [patch]
+# OwnerReferencesPermissionEnforcement asks for these before it lets a reference block its owner's deletion.
+- apiGroups: [workloads.x-k8s.io]
+  resources: [rolebasedgroups/finalizers, rolebasedgroupsets/finalizers, rolebasedgroupwarmups/finalizers]
+  verbs: [update]
+- apiGroups: [apps]
+  resources: [replicasets/finalizers]
+  verbs: [update]
+{{- end }}
+
+{{/* What it may do to cluster-scoped objects. */}}
+{{- define "understudy.rules.cluster" }}
+- apiGroups: [""]
+  resources: [nodes, namespaces]
+  verbs: [list, watch]
+- apiGroups: [workloads.x-k8s.io]
+  resources: [clusterengineruntimeprofiles]
+  verbs: [list, watch]
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  resourceNames:
+    {{- range .Files.Get "files/crds.yaml" | splitList "\n---\n" }}
+    - {{ (fromYaml .).metadata.name }}
+    {{- end }}
+  verbs: [get]
+{{- if not .Values.watchNamespaces }}
+# To name the priority level that throttles it.
+- apiGroups: [flowcontrol.apiserver.k8s.io]
+  resources: [prioritylevelconfigurations]
+  verbs: [list]
+{{- end }}
+{{- if include "understudy.makesCertificate" . }}
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [validatingwebhookconfigurations]
+  resourceNames: [{{ include "understudy.clusterName" . }}]
+  verbs: [get, patch]
+{{- end }}
+{{- end }}
+
+{{/* What it may do in its own namespace. */}}
+{{- define "understudy.rules.home" }}
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [get, list, watch, create, patch]
+{{- if include "understudy.makesCertificate" . }}
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [understudy-webhook]
+  verbs: [get, patch]
+{{- end }}
+{{- end }}
+
+{{/* What `understudy release` may do. It creates nothing. */}}
+{{- define "understudy.rules.release" }}
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [get, list, patch, delete]
+- apiGroups: [apps]
+  resources: [deployments, replicasets]
+  verbs: [get, list]
+- apiGroups: [apps]
+  resources: [replicasets/finalizers]
+  verbs: [update]
+- apiGroups: [policy]
+  resources: [poddisruptionbudgets]
+  verbs: [get, list, delete]
+- apiGroups: [workloads.x-k8s.io]
+  resources: [rolebasedgroups]
+  verbs: [get, list, patch]
+- apiGroups: [understudy.dev]
+  resources: [surges]
+  verbs: [get, list, patch, delete]
+{{- end }}

@@ -1,0 +1,58 @@
+{{- if include "understudy.hasWebhook" . -}}
+apiVersion: v1
+kind: Service
+{{ include "understudy.metadata" (list . "understudy-webhook" .Release.Namespace) }}
+spec:
+  selector:
+    {{- include "understudy.selector" . | nindent 4 }}
+  ports:
+    - name: webhook
+      port: 443
+      targetPort: webhook
+{{- if include "understudy.makesCertificate" . }}
+---
+# The operator fills it in. With no data here, an upgrade keeps the certificate.
+apiVersion: v1
+kind: Secret
+{{ include "understudy.metadata" (list . "understudy-webhook" .Release.Namespace) }}
+type: Opaque
+{{- end }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+{{ include "understudy.metadata" (list . (include "understudy.clusterName" .) "") }}
+  {{- with .Values.webhook.annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+webhooks:
+  - name: evictions.understudy.dev
+    admissionReviewVersions: [v1]
+    failurePolicy: Ignore
+    sideEffects: NoneOnDryRun
+    timeoutSeconds: 3
+    clientConfig:
+      service:
+        name: understudy-webhook
+        namespace: {{ quote .Release.Namespace }}
+        path: /evictions
+      {{- with .Values.webhook.caBundle }}
+      caBundle: {{ b64enc . }}
+      {{- end }}
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE]
+        resources: [pods/eviction]
+        scope: Namespaced
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: {{ append .Values.webhook.excludeNamespaces .Release.Namespace | uniq | toJson }}
+        {{- with .Values.watchNamespaces }}
+        - key: kubernetes.io/metadata.name
+          operator: In
+          values: {{ toJson . }}
+        {{- end }}
+{{- end }}
