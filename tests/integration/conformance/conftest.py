@@ -1,0 +1,50 @@
+"""Every test here runs twice, so that the fake cannot drift from the real API server."""
+
+from uuid import uuid4
+
+import anyio
+import pytest
+
+from runtime import credentials, http
+from runtime.testing.fake.server import FakeServer
+from runtime.testing.fake.virtual_time import virtual_time
+from tests.support.conformance import BUDGETS, PODS, SERVICE_ACCOUNTS, WIDGET_DEFINITION, Session
+
+
+@pytest.fixture(scope="package")
+def real_kubeconfig(cluster):
+    anyio.run(cluster.install_crds, [WIDGET_DEFINITION])
+    return cluster.kubeconfig
+
+
+@pytest.fixture(params=["fake", "real"])
+def kubeconfig(request):
+    return request.getfixturevalue("real_kubeconfig") if request.param == "real" else None
+
+
+@pytest.fixture
+async def server(kubeconfig):
+    if kubeconfig is None:
+        with virtual_time() as clock:
+            transport = FakeServer(clock)
+            session = await in_new_namespace(transport)
+            await session.call(
+                "POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", WIDGET_DEFINITION
+            )
+            transport.api.storage.compact()  # as the real one's history starts with the definition
+            yield session
+    else:
+        async with http.connect(credentials.locate(str(kubeconfig), None)) as transport:
+            session = await in_new_namespace(transport)
+            # Pods are refused until it exists, and its controller can be slow.
+            await session.apply(SERVICE_ACCOUNTS, "default", "test")
+            yield session
+            # Operators of later tests watch these in every namespace.
+            await session.call("DELETE", session.path(PODS), {"gracePeriodSeconds": 0})
+            await session.call("DELETE", session.path(BUDGETS))
+
+
+async def in_new_namespace(transport):
+    session = Session(transport, f"c{uuid4().hex[:8]}")
+    await session.call("POST", "/api/v1/namespaces", {"metadata": {"name": session.namespace}})
+    return session
