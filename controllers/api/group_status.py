@@ -16,6 +16,8 @@ class Progress(Model, frozen=True):
     """The most instances that were available on that revision."""
     since: datetime | None = None
     """When that number last rose. The progress deadline counts from here; a held rollout has none."""
+    rollout: bool = False
+    """False for a role's first start."""
 
 
 class RoleStatus(Model, frozen=True):

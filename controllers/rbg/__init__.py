@@ -1,0 +1,1 @@
+"""The RoleBasedGroup controller: a pure planner, and the I/O around it."""

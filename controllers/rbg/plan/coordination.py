@@ -1,0 +1,121 @@
+"""Keeps the roles of a CoordinatedPolicy's rule in step. Shares are of instances, never of pods.
+
+Whole instances cannot always stay within a small skew. The role that is furthest behind may therefore always
+take one step when nothing else is under way, so no rule, and no overlap of rules, can deadlock.
+"""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+from controllers.api.policy import CoordinatedScaling, PolicyRule
+from controllers.rbg.plan.instances import Instance
+from controllers.rbg.plan.model import Inputs, Memory
+from controllers.rbg.plan.role import RolePass
+from controllers.rbg.plan.rollout import Rollout
+from runtime.schema import scaled
+
+
+def _reach(share: Fraction, skew: int | str, total: int) -> Fraction:
+    """The instances, of `total`, that are `skew` ahead of a role which has come as far as `share`."""
+    if isinstance(skew, int):
+        return share * total + skew
+    return (share + Fraction(scaled(skew, 100, round_up=False), 100)) * total
+
+
+class _Growth(NamedTuple):
+    desired: int
+    current: int
+    instances: list[Instance]
+
+    @property
+    def share(self) -> Fraction:
+        return Fraction(self.current, self.desired)
+
+
+def paced_replicas(inputs: Inputs, memory: Memory, started: Collection[str]) -> dict[str, int]:
+    """How many instances each role may have for now. One that waits for a dependency holds back no other."""
+    targets = dict(inputs.replicas)
+    paced = {}
+    for rule in inputs.rules:
+        if scaling := rule.strategy.scaling:
+            roles = {name: _growth(name, inputs, memory) for name in rule.roles if name in started}
+            growing = {name: role for name, role in roles.items() if role.current < role.desired}
+            for name in roles:
+                step = (
+                    _next_size(growing[name], growing.values(), scaling) if name in growing else targets[name]
+                )
+                paced[name] = targets[name] = min(targets[name], step)
+    memory.paced = paced
+    return targets
+
+
+def _growth(name: str, inputs: Inputs, memory: Memory) -> _Growth:
+    desired = inputs.replicas[name]
+    found = memory.census.by_role.get(name, {}).values()
+    own = [each for each in found if each.ordinal < desired and not each.spare_for]
+    # An instance that is being replaced keeps its place.
+    places = [sum(bool(each.live) for each in own), *(each.ordinal + 1 for each in own)]
+    return _Growth(desired, min(desired, max(memory.paced.get(name, 0), *places)), own)
+
+
+def _next_size(role: _Growth, growing: Collection[_Growth], scaling: CoordinatedScaling) -> int:
+    if not all(_has_landed(each, scaling) for each in growing):
+        return role.current
+    slowest = min(each.share for each in growing)
+    reach = _reach(slowest, "100%" if scaling.max_skew is None else scaling.max_skew, role.desired)
+    least = role.current + (role.share == slowest)
+    return min(role.desired, max(least, math.ceil(reach)))
+
+
+def _has_landed(role: _Growth, scaling: CoordinatedScaling) -> bool:
+    match scaling.progression:
+        case "OrderScheduled":
+            return sum(each.scheduled for each in role.instances) >= role.current
+        case "OrderReady":
+            return sum(each.ready for each in role.instances) >= role.current
+    return sum(bool(each.live) for each in role.instances) >= role.current
+
+
+class _Update(NamedTuple):
+    rollout: Rollout
+    total: int
+    begun: int
+    done: int
+
+    @property
+    def next_step(self) -> Fraction:
+        """The share at the middle of its next step. Going by the lowest keeps the skew smallest."""
+        return Fraction(2 * self.begun + 1, 2 * self.total)
+
+
+def limit_rollouts(rules: Sequence[PolicyRule], roles: Mapping[str, tuple[RolePass, Rollout]]) -> None:
+    """Sets the allowance of each rollout that a rule ties to another."""
+    for rule in rules:
+        skew = rule.strategy.rolling_update.max_skew if rule.strategy.rolling_update else None
+        if skew is None:
+            continue
+        found = (_update(*roles[name]) for name in dict.fromkeys(rule.roles) if name in roles)
+        updates = [each for each in found if each]
+        idle = all(each.done == each.begun for each in updates)
+        first = min((each.next_step for each in updates), default=None)
+        for each in updates if len(updates) > 1 else ():
+            behind = min(Fraction(other.done, other.total) for other in updates if other is not each)
+            allowance = math.floor(_reach(behind, skew, each.total)) - each.begun
+            allowance = max(allowance, int(idle and each.next_step == first))
+            earlier = each.rollout.allowance
+            each.rollout.allowance = allowance if earlier is None else min(earlier, allowance)
+
+
+def _update(role: RolePass, rollout: Rollout) -> _Update | None:
+    """None for a role that has nothing more to do, which holds back no other."""
+    total = role.budget.replicas
+    untouched = sum(not each.held_for_update and role.revision not in each.revisions for each in rollout.old)
+    begun = max(0, total - untouched)
+    done = min(
+        begun, sum(each.revision == role.revision and each in role.available for each in rollout.members)
+    )
+    if not total or not rollout.active or (not rollout.pending and done == begun):
+        return None
+    return _Update(rollout, total, begun, done)

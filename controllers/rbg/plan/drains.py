@@ -1,0 +1,113 @@
+"""Spare instances: for a drain, and for an instance whose name a dead node is holding.
+
+A spare counts as available only while the instance that it stands in for does not. So releasing that instance
+is a swap that costs the budget nothing, and a rollout can never spend a spare that a drain is counting on.
+"""
+
+from collections.abc import Callable
+
+from controllers.api.surge import RELEASED, SPARE_FOR
+from controllers.rbg.plan.instances import Instance
+from controllers.rbg.plan.model import Drain
+from controllers.rbg.plan.role import RolePass
+
+
+class Spares:
+    def __init__(self, role: RolePass) -> None:
+        self._role = role
+        self.existing = [each for each in role.troubled if each.spare_for and each not in role.leaving]
+        self._missing: list[tuple[str, Instance]] = []
+        self._requests = {
+            drain.instance: drain
+            for drain in role.drains
+            if (instance := role.instances.get(drain.instance))
+            and instance not in role.leaving
+            and any(pod.metadata.uid == drain.pod_uid for pod in instance.live.values())
+        }
+
+    def settle(self) -> None:
+        """Releases the instances that may be evicted, protects the others, and lets go of needless spares."""
+        role = self._role
+        self.existing = [spare for spare in self.existing if self._stays(spare)]
+        covers = {spare.spare_of: spare for spare in self.existing}
+        for name, spare in covers.items():
+            if role.instances.get(name) in role.available:
+                role.available.discard(spare)
+
+        for instance in role.troubled:
+            if instance.released and instance.whole and instance.name not in self._requests:
+                role.label(instance, RELEASED, None)
+        # Those already released come first, so that the choice does not move between passes.
+        for name in sorted(self._requests, key=lambda name: (not role.instances[name].released, name)):
+            self._serve(self._requests[name], role.instances[name], covers.get(name))
+
+        for instance in role.troubled if role.stateful else ():
+            needs_cover = self._is_own(instance) and instance.name not in covers
+            if needs_cover and (stuck := role.stuck_pods(instance)) and instance in role.leaving:
+                self._missing.append((stuck[0].metadata.uid, instance))
+        role.spares_wanted = len(self.existing) + len(self._missing)
+
+    def create(self, beyond_replicas: int, revision_for: Callable[[Instance], str]) -> None:
+        """Starts the missing spares for which the role's surge has room."""
+        room = max(1, self._role.budget.max_surge) - beyond_replicas
+        for uid, instance in self._missing[: max(0, room)]:
+            self._role.create_extra(revision_for(instance), uid, instance.name)
+
+    def _is_own(self, instance: Instance) -> bool:
+        """Whether it is one of the role's `replicas`, as far as its name and labels tell."""
+        if self._role.stateful:
+            return 0 <= instance.ordinal < self._role.budget.replicas
+        return not instance.spare_for
+
+    def _stays(self, spare: Instance) -> bool:
+        """Whether it is still a spare after this plan."""
+        role = self._role
+        subject = role.instances.get(spare.spare_of)
+        if self._is_own(spare) if role.stateful else not (subject and subject.whole):
+            role.label(spare, SPARE_FOR, None)
+            return False
+        if self._is_needed(spare, subject):
+            return True
+        role.remove(spare)
+        return False
+
+    def _is_needed(self, spare: Instance, subject: Instance | None) -> bool:
+        role = self._role
+        ordinal = spare.spare_of.rpartition("-")[2]
+        if role.stateful and not (ordinal.isdecimal() and int(ordinal) < role.budget.replicas):
+            return False
+        drain = self._requests.get(spare.spare_of)
+        if subject is None or subject not in role.available:
+            is_coming_back = subject is None or subject in role.leaving or subject.created >= spare.created
+            return spare in role.available or (drain.wants_spare if drain else is_coming_back)
+        if drain is None or not drain.wants_spare or drain.uid != spare.spare_for:
+            return False
+        # A spare that tolerates the drain's taint may land on that node again and again.
+        return not (role.on_draining_node(spare.pods) and role.may_replace(spare.spare_of, spare.created))
+
+    def _serve(self, drain: Drain, instance: Instance, spare: Instance | None) -> None:
+        role = self._role
+        if not instance.whole and instance.released:
+            return  # the drainer has begun, and recovery finishes it
+        covered = spare is not None and role.is_serving(spare) and not spare.released
+        if covered and spare and not instance.released:
+            covered = not role.on_draining_node(spare.pods)
+        release = covered or not instance.ready or self._fits_budget(drain, instance)
+        role.label(instance, RELEASED, drain.uid if release else None)
+        if release:
+            role.available.discard(instance)
+            if covered and spare:
+                role.available.add(spare)
+        elif drain.wants_spare and spare is None and self._is_own(instance):
+            self._missing.append((drain.uid, instance))
+
+    def _fits_budget(self, drain: Drain, instance: Instance) -> bool:
+        """Whether the instance may go with no spare of its own."""
+        role = self._role
+        others = len(role.available) - (instance in role.available)
+        if drain.wants_spare:
+            return not self._is_own(instance) and others >= role.budget.replicas
+        peers = (role.instances[name] for name in self._requests if name != instance.name)
+        if not instance.released and any(peer.ready and peer not in role.available for peer in peers):
+            return False  # one at a time
+        return others >= max(1, role.budget.floor)

@@ -1,0 +1,147 @@
+"""A role's status, what it is waiting for, and whether it has waited too long."""
+
+from datetime import timedelta
+
+from controllers.api.core import Pod
+from controllers.api.durations import format_duration
+from controllers.api.group_status import Progress, RoleStatus
+from controllers.rbg.plan.instances import Instance, containers_ready
+from controllers.rbg.plan.marks import to_datetime, to_seconds
+from controllers.rbg.plan.model import Stall
+from controllers.rbg.plan.role import RolePass
+from controllers.rbg.plan.rollout import Rollout
+
+_LONGEST_DETAIL = 300
+_NOTES_SHOWN = 2
+
+
+def report(role: RolePass, rollout: Rollout) -> None:
+    """Adds the role to the plan's status, as it will be once the plan is carried out."""
+    plan, revision = role.plan, role.revision
+    desired = role.inputs.replicas[role.name]
+    down = role.handled.union(each for each in role.troubled if not each.ready)
+    ready = len(role.instances) - len(down)
+    old = [each for each in role.instances.values() if each.revision != revision]
+    replicas = len(role.instances) - len(role.leaving) + len(role.created)
+    still_old = sum(each not in role.leaving for each in old) + sum(
+        r != revision for r in role.created.values()
+    )
+
+    members_ready = len(rollout.members) - len(down.intersection(rollout.members))
+    arrived = not rollout.pending and members_ready >= role.budget.replicas
+    progress = _progress(role, rollout, arrived)
+    proven = arrived and members_ready and not still_old
+    plan.roles.append(
+        RoleStatus(
+            name=role.name,
+            replicas=replicas,
+            ready_replicas=ready,
+            updated_replicas=replicas - still_old,
+            desired_replicas=desired,
+            revision=revision,
+            stable_revision=revision if proven else role.previous.stable_revision,
+            started=True,
+            progress=progress,
+        )
+    )
+
+    if old:
+        held = rollout.old and not rollout.pending and role.budget.partition
+        plan.outdated[role.name] = "Paused" if role.paused else "Partitioned" if held else "Updating"
+    _report_stuck_pods(role)
+    if progress and progress.since:
+        _check_deadline(role, to_seconds(progress.since))
+    rolling = rollout.active and not arrived and not role.paused
+    plan.rolling |= rolling
+    if rolling or ready < desired or role.notes:
+        counts = f"{ready} of {desired} ready" + (f", {replicas - still_old} updated" if rolling else "")
+        if role.budget.replicas < desired:
+            counts += f", paced at {role.budget.replicas} by the CoordinatedPolicy"
+        plan.unready.append(", ".join([f"{role.name}: {counts}", *role.notes[:_NOTES_SHOWN]]))
+
+
+def _progress(role: RolePass, rollout: Rollout, arrived: bool) -> Progress | None:
+    previous = role.previous
+    earlier = previous.progress if previous.revision == role.revision else None
+    if not (earlier or rollout.active or not previous.started):
+        return None
+    # A rollout's extras stay until the last instance has been ready for minReadySeconds.
+    if arrived and (not rollout.active or all(e in role.available or e.released for e in rollout.members)):
+        return None
+    available = sum(each.revision == role.revision for each in role.available)
+    best = max(available, earlier.available) if earlier else available
+    waits_for_policy = rollout.allowance == 0 and len(role.available) >= role.budget.replicas
+    if (role.paused and rollout.active) or waits_for_policy:
+        return Progress(best, None, rollout.active)
+    unchanged = earlier and earlier.since and best == earlier.available
+    return Progress(
+        best, earlier.since if earlier and unchanged else to_datetime(int(role.now)), rollout.active
+    )
+
+
+def _report_stuck_pods(role: RolePass) -> None:
+    for instance in sorted(role.troubled, key=lambda each: each.name):
+        if stuck := role.stuck_pods(instance):
+            name, node = stuck[0].metadata.name, stuck[0].spec.node_name
+            if not role.stateful and instance in role.leaving:
+                continue  # it is replaced under another name
+            message = (
+                f"instance {instance.name} waits for pod {name}, which is stuck terminating on node {node}; "
+                "if that node is dead, delete the Node or force-delete the pod, otherwise check the pod's "
+                "finalizers"
+            )
+            role.plan.stalls.append(Stall("PodStuckTerminating", message))
+            return
+    if role.stateful:
+        ending = (pod for each in role.troubled if each.ordinal < role.budget.replicas for pod in each.pods)
+        if pod := min((pod for pod in ending if pod.deleting), key=lambda p: p.metadata.name, default=None):
+            role.notes.append(
+                f"waiting for pod {pod.metadata.name} to terminate on node {pod.spec.node_name}"
+            )
+
+
+def _check_deadline(role: RolePass, since: float) -> None:
+    deadline = role.inputs.progress_deadline
+    if not role.has_passed(since + deadline):
+        return
+    unready = (each for each in role.troubled if not each.ready)
+    culprit = min(unready, key=lambda each: (each.revision != role.revision, each.name), default=None)
+    if culprit is None and len(role.instances) >= role.budget.replicas:
+        return  # only minReadySeconds has yet to pass
+    cause = _explain(culprit) if culprit else "an instance has no pods"
+    waited = format_duration(timedelta(seconds=deadline))
+    message = (
+        f"role {role.name} has made no progress for {waited}: {cause}; correct the spec, or go back with "
+        f"`understudy rollout undo {role.inputs.name}`"
+    )
+    role.plan.stalls.append(Stall("ProgressDeadlineExceeded", message))
+
+
+def _explain(instance: Instance) -> str:
+    # Its peers are unready only through their gates.
+    pod = min(instance.pods, key=lambda pod: (containers_ready(pod) and not pod.deleting, pod.ready))
+    if containers_ready(pod) and not pod.deleting and not instance.whole:
+        return f"instance {instance.name} has {len(instance.live)} of its {instance.size} pods"
+    return f"pod {pod.metadata.name} {why_unready(pod)[:_LONGEST_DETAIL]}"
+
+
+def why_unready(pod: Pod) -> str:
+    """Completes a sentence that begins with the pod's name."""
+    status = pod.status
+    if pod.deleting:
+        return "is terminating"
+    if pod.finished:
+        return _detailed(f"has {status.phase.lower()}", status.reason, status.message)
+    if (scheduled := status.condition("PodScheduled")) and scheduled.status == "False":
+        return _detailed("cannot be scheduled", scheduled.reason, scheduled.message)
+    for container in (*status.init_container_statuses, *status.container_statuses):
+        if (waiting := container.state.waiting) and waiting.reason != "PodInitializing":
+            return _detailed(f"has container {container.name} waiting", waiting.reason, waiting.message)
+    if unready := [container.name for container in status.container_statuses if not container.ready]:
+        return f"is {status.phase}, and container {unready[0]} is not ready"
+    return "waits for a readiness gate or a restart" if containers_ready(pod) else f"is {status.phase}"
+
+
+def _detailed(summary: str, reason: str, message: str) -> str:
+    detail = ": ".join(filter(None, (reason, message)))
+    return f"{summary} ({detail})" if detail else summary
