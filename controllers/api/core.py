@@ -226,6 +226,10 @@ class Deployment(_Workload, frozen=True):
     spec: DeploymentSpec = DeploymentSpec()
 
 
+class StatefulSet(_Workload, frozen=True):
+    resource = Resource("apps/v1", "StatefulSet", "statefulsets")
+
+
 class BudgetSpec(Model, frozen=True):
     selector: LabelSelector | None = None
     """None selects no pod, while an empty selector selects all."""
