@@ -1,4 +1,4 @@
-"""Keeps the node history of in-place scheduling in the group's status, where it outlives pods and restarts."""
+"""Keeps the node history of in-place scheduling in the group's status, where it outlives its pods."""
 
 from collections.abc import Mapping, Sequence
 

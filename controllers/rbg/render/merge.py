@@ -64,7 +64,8 @@ def _merge_field(field: str, old: Any, new: Any, path: Path) -> Any:
         return new
     old = old if isinstance(old, list) else []
     if field == "finalizers":
-        return [*new, *(each for each in old if each not in new)]
+        patched = [(old.index(each) if each in old else None, each) for each in new]
+        return _interleave(patched, [(index, each) for index, each in enumerate(old) if each not in new])
     if key := MERGE_KEYS.get(field):
         return _merge_list(old, new, key, path)
     return new

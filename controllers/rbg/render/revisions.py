@@ -42,8 +42,8 @@ def snapshot(
 
 
 def stored_spec(data: Json) -> Json:
-    """The `roles` and `roleTemplates` in a revision's data."""
-    spec = data.get("spec", {})
+    """The `roles` and `roleTemplates` in a revision's data. Raises ValidationError if it is damaged."""
+    spec = msgspec.convert(data.get("spec"), dict[str, list[Json]])
     return {
         field: [item for item in spec.get(field, ()) if item != _REPLACE]
         for field in ("roles", "roleTemplates")

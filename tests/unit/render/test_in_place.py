@@ -1,0 +1,90 @@
+import pytest
+
+from controllers.api import labels
+from controllers.rbg import render
+from tests.support.objects import template
+from tests.support.specs import allocates, blueprint, component, custom, leader_worker, profiles, standalone
+
+NEW_VARIABLE = {"spec": {"containers": [{"name": "main", "env": [{"name": "A", "value": "1"}]}]}}
+
+
+def pod_change(old, new):
+    return render.change(blueprint(standalone(pod=old)), blueprint(standalone(pod=new)))[""]
+
+
+def test_images_and_metadata_are_patched():
+    old = template(labels={"gone": "1", "kept": "1"})
+    new = template("engine:2", labels={"kept": "1"}, annotations={"note": "a"})
+    change = pod_change(old, new)
+    assert (change.in_place, change.unchanged, change.images) == (True, False, {"main": "engine:2"})
+    assert change.patch == {
+        "metadata": {
+            "labels": {"gone": None, labels.REVISION: blueprint(standalone(pod=new)).revision},
+            "annotations": {"note": "a"},
+        },
+        "spec": {"containers": [{"name": "main", "image": "engine:2"}]},
+    }
+
+
+def test_a_template_cannot_patch_a_pods_identity():
+    assert pod_change(template(labels={labels.ROLE_NAME: "other"}), template()).unchanged
+
+
+def reading_label(version):
+    variable = {"name": "V", "valueFrom": {"fieldRef": {"fieldPath": "metadata.labels['version']"}}}
+    return template(labels={"version": version}, containers=[{"name": "a", "image": "a", "env": [variable]}])
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (template(), template(nodeSelector={"a": "b"})),
+        (template(), template(containers=[{"name": "other", "image": "engine:1"}])),
+        tuple(template(initContainers=[{"name": "init", "image": image}]) for image in "ab"),
+        (reading_label("1"), reading_label("2")),
+    ],
+)
+def test_anything_else_recreates_the_pod(old, new):
+    assert not pod_change(old, new).in_place
+
+
+@pytest.mark.parametrize(
+    "pattern", [{"workerTemplatePatch": NEW_VARIABLE}, {"sharedServiceSelection": "All"}]
+)
+def test_a_change_to_the_workers_keeps_the_leader(pattern):
+    changes = render.change(
+        blueprint(leader_worker(size=3)), blueprint(leader_worker(size=3, pattern=pattern))
+    )
+    assert changes["-0"].unchanged
+    assert [changes[suffix].in_place for suffix in ("-1", "-2")] == [False, False]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (leader_worker(size=2), leader_worker(size=3)),
+        (standalone("engine"), leader_worker(size=1)),
+        (standalone(), standalone(annotations={labels.INSTANCE_PATTERN: "Stateless"})),
+        (custom("r", component("a")), custom("r", component("a", ports=allocates()))),
+        (
+            leader_worker(),
+            leader_worker(
+                pattern={"workerTemplatePatch": NEW_VARIABLE}, annotations={labels.INSTANCE_GANG: "true"}
+            ),
+        ),
+    ],
+)
+def test_a_change_of_shape_rebuilds_the_instance(old, new):
+    assert render.change(blueprint(old), blueprint(new)) is None
+
+
+def with_profile(image, strategy):
+    known = profiles(gpu={"containers": [{"name": "monitor", "image": image}], "updateStrategy": strategy})
+    return blueprint(standalone(engineRuntimes=[{"profileName": "gpu"}]), known)
+
+
+def test_a_profile_changes_running_pods_only_while_it_rolls():
+    rolling, frozen = with_profile("a", "RollingUpdate"), with_profile("b", "NoUpdate")
+    assert render.change(rolling, with_profile("b", "RollingUpdate"))[""].images == {"monitor": "b"}
+    assert render.change(rolling, frozen)[""].unchanged
+    assert not render.change(frozen, rolling)[""].in_place
