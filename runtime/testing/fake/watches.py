@@ -9,6 +9,7 @@ import msgspec
 
 from runtime.errors import Unreachable
 from runtime.testing.fake.filters import Filter
+from runtime.testing.fake.kinds import DEFINITION
 from runtime.testing.fake.refusals import expired
 from runtime.testing.fake.storage import Change, Storage
 
@@ -33,6 +34,9 @@ class Stream:
 
     def observe(self, change: Change) -> None:
         old, new = change.old, change.new
+        if old and not new and old.kind is DEFINITION and old.key.name == str(self.resource):
+            self._ends = -math.inf
+            self._wake.set()
         if new is not None and self._wanted(new):
             self._send("MODIFIED" if old and self._wanted(old) else "ADDED", new.encoded)
         elif old is not None and self._wanted(old):
