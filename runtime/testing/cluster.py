@@ -13,6 +13,7 @@ from uuid import uuid4
 import aiohttp
 import anyio
 
+from runtime.errors import SetupError
 from runtime.objects import Json
 from runtime.testing import audit, kubelets, tools
 from runtime.testing.api import Api, ApiError
@@ -31,7 +32,7 @@ _ETCD_PEER_URL = "unix://etcd:2380"
 _START_SECONDS = 240
 
 
-class ClusterFailed(Exception):
+class ClusterFailed(SetupError):
     """A part of the control plane exited. The message ends with its log."""
 
 

@@ -2,11 +2,12 @@
 
 import json
 import signal
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from uuid import uuid4
 
 import aiohttp
+from prometheus_client import Metric
 from prometheus_client.parser import text_string_to_metric_families
 
 from runtime.objects import Json
@@ -85,10 +86,7 @@ class OperatorProcess:
         return text
 
     async def metric(self, name: str, /, **labels: str) -> float:
-        """The sum of the samples that have this name and these labels."""
-        families = text_string_to_metric_families(await self.metrics())
-        samples = (sample for family in families for sample in family.samples if sample.name == name)
-        return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+        return sum_of_samples(text_string_to_metric_families(await self.metrics()), name, labels)
 
     def logs(self) -> list[Json]:
         lines = self.process.log.read_text().splitlines(keepends=True)
@@ -103,6 +101,12 @@ class OperatorProcess:
 
     def writes(self, since: int | None = None) -> Requests:
         return self.requests(since).writes()
+
+
+def sum_of_samples(families: Iterable[Metric], name: str, labels: Mapping[str, str]) -> float:
+    """Over the samples that have this name, and these labels among theirs."""
+    samples = (sample for family in families for sample in family.samples if sample.name == name)
+    return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
 
 
 async def _get(url: str) -> tuple[int, str]:

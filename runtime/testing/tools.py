@@ -10,12 +10,14 @@ from pathlib import Path
 
 import anyio
 
+from runtime.errors import SetupError
+
 KUBERNETES = ("kubernetes-server=1.34.3", "kubernetes-client=1.34.3", "etcd=3.4.16")
 
 _COMPLETE = ".complete"
 
 
-class InstallFailed(Exception):
+class InstallFailed(SetupError):
     """The packages could not be resolved, downloaded or unpacked."""
 
 

@@ -8,10 +8,12 @@ import pytest
 from controllers.api.crds import definitions
 from runtime.testing.cluster import LocalCluster
 from tests.support import rbac
+from tests.support.hosting import MIRROR_CRD
 from tests.support.operators import Operators
 from tests.support.world import World
 
-CRDS = definitions()
+# A CRD installed later is unknown to garbage collection and to admission for up to 30 s.
+CRDS = [*definitions(), MIRROR_CRD]
 OUR_KINDS = [crd["metadata"]["name"] for crd in CRDS]
 
 

@@ -109,8 +109,10 @@ class World(Api):
         The namespace stays, because deleting one costs the control plane more than most tests do.
         """
 
+        kinds = (*custom_kinds, *BUILT_IN_KINDS)
+
         async def is_empty():
-            return not any([await self._purge(kind) for kind in (*custom_kinds, *BUILT_IN_KINDS)])
+            return not any([await self._purge(kind) for kind in kinds])
 
         await eventually(is_empty, f"namespace {self.namespace} to be emptied")
         for node in self.nodes:

@@ -8,9 +8,9 @@ import sys
 import anyio
 
 from controllers.api.crds import definitions
-from runtime.testing.cluster import ClusterFailed, LocalCluster
+from runtime.errors import SetupError
+from runtime.testing.cluster import LocalCluster
 from runtime.testing.simulation import Simulation
-from runtime.testing.tools import InstallFailed
 
 MOST_NODES = 1000
 LONGEST_DELAY = 3600
@@ -29,27 +29,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 async def run(args: argparse.Namespace) -> int:
     if not 0 <= args.nodes <= MOST_NODES:
-        return _fail(f"--nodes must be between 0 and {MOST_NODES}")
+        raise SetupError(f"--nodes must be between 0 and {MOST_NODES}")
     if not 0 <= args.ready_delay <= LONGEST_DELAY:
-        return _fail(f"--ready-delay must be between 0 and {LONGEST_DELAY} seconds")
+        raise SetupError(f"--ready-delay must be between 0 and {LONGEST_DELAY} seconds")
     print("Starting a local cluster. The first run downloads Kubernetes and etcd.", file=sys.stderr)
-    try:
-        async with LocalCluster(definitions()) as cluster, cluster.api() as api:
-            for index in range(args.nodes):
-                await Simulation(api).add_node(f"node-{index + 1}", ready_delay=args.ready_delay)
-            with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
-                print(f"export KUBECONFIG={shlex.quote(str(cluster.kubeconfig))}")
-                print(f"alias kubectl={shlex.quote(str(cluster.bin / 'kubectl'))}", flush=True)
-                print("Paste these into another shell. Ctrl-C removes the cluster.", file=sys.stderr)
-                while True:
-                    with anyio.move_on_after(1):
-                        await anext(signals)
-                        return 0
-                    cluster.raise_if_broken()
-    except (ClusterFailed, InstallFailed) as error:
-        return _fail(str(error))
-
-
-def _fail(message: str) -> int:
-    print(f"understudy: {message}", file=sys.stderr)
-    return 1
+    async with LocalCluster(definitions()) as cluster, cluster.api() as api:
+        for index in range(args.nodes):
+            await Simulation(api).add_node(f"node-{index + 1}", ready_delay=args.ready_delay)
+        with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+            print(f"export KUBECONFIG={shlex.quote(str(cluster.kubeconfig))}")
+            print(f"alias kubectl={shlex.quote(str(cluster.bin / 'kubectl'))}", flush=True)
+            print("Paste these into another shell. Ctrl-C removes the cluster.", file=sys.stderr)
+            while True:
+                with anyio.move_on_after(1):
+                    await anext(signals)
+                    return 0
+                cluster.raise_if_broken()
