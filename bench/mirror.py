@@ -1,0 +1,52 @@
+"""Mirror: from process start, give each existing Mirror its ConfigMap and its Ready condition."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import yaml
+
+from bench.census import census
+from bench.options import ROOT, Figures, Options
+from bench.rig import for_each, rig
+from runtime.objects import Json
+from runtime.testing.pods import is_ready
+
+
+async def ours(options: Options) -> Figures:
+    return await _run(options, [sys.executable, ROOT / "examples/mirror.py"])
+
+
+async def kopf(options: Options) -> Figures:
+    # -P, or this folder's modules would shadow the library's.
+    return await _run(options, [options.kopf_python, "-P", ROOT / "bench/kopf_mirror.py"])
+
+
+async def _run(options: Options, command: Sequence[str | Path]) -> Figures:
+    crd = yaml.safe_load((ROOT / "examples/mirror-crd.yaml").read_text())
+    count = options.mirrors
+    async with rig([crd], options) as bench:
+        await for_each(map(_mirror, range(count)), bench.api.create)
+        async with (
+            census(bench.api, "mirrors", is_ready) as mirrors,
+            census(bench.api, "configmaps", _is_copy) as copies,
+            bench.step("sync"),
+        ):
+            bench.spawn(command)
+            await mirrors.reaches({True: count})
+            await copies.until(lambda: copies.counts[True] == count)
+        return bench.figures | {"mirrors": count, "memory_mib": bench.memory_mib()}
+
+
+def _mirror(number: int) -> Json:
+    name = f"mirror-{number}"
+    return {
+        "apiVersion": "example.com/v1",
+        "kind": "Mirror",
+        "metadata": {"name": name},
+        "spec": {"value": f"value of {name}"},
+    }
+
+
+def _is_copy(config_map: Json) -> bool:
+    return bool(config_map.get("data") == {"value": f"value of {config_map['metadata']['name']}"})
