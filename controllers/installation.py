@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 import anyio
 
+from controllers.api.crds import INSTALL_COMMAND
 from runtime import discovery
 from runtime.client import Client
 from runtime.errors import SetupError
@@ -29,5 +30,5 @@ async def check(client: Client, needed: Collection[Resource]) -> None:
             return
     raise SetupError(
         f"CRDs are not installed ({', '.join(resource.plural for resource in missing)}); "
-        "run: understudy crds | kubectl apply --server-side -f -"
+        f"run: {INSTALL_COMMAND}"
     )

@@ -67,6 +67,7 @@ class Api:
         self._clock = clock
         self._budget = budget
         self._level_names: dict[str, str] = {}
+        self._level_lookup = anyio.Lock()
         self._next_level_lookup = float("-inf")
         metrics.limit.set_function(lambda: int(budget.limit))
         metrics.in_flight.set_function(lambda: budget.in_flight)
@@ -114,14 +115,15 @@ class Api:
 
     async def learn_priority_levels(self) -> None:
         """Reads the names behind the UIDs that a 429 carries. Without them, the UID is reported."""
-        if self._clock.monotonic() < self._next_level_lookup:
-            return
-        self._next_level_lookup = self._clock.monotonic() + 10
-        caller = Caller("runtime", budgeted=False)
-        with suppress(errors.KubeError), anyio.move_on_after(2):
-            body = await self.send(caller, "list", _LEVELS.plural, Request("GET", path_of(_LEVELS)))
-            levels = msgspec.json.decode(body, type=_Items).items
-            self._level_names = {level.metadata.uid: level.metadata.name for level in levels}
+        async with self._level_lookup:  # others wait, or one level would be reported under two names
+            if self._clock.monotonic() < self._next_level_lookup:
+                return
+            self._next_level_lookup = self._clock.monotonic() + 10
+            labels = ("runtime", "list", _LEVELS.plural)
+            with suppress(errors.Unreachable, msgspec.DecodeError), anyio.move_on_after(2):
+                response = await self._exchange(labels, Request("GET", path_of(_LEVELS)))
+                levels = msgspec.json.decode(response.body, type=_Items).items
+                self._level_names |= {level.metadata.uid: level.metadata.name for level in levels}
 
     async def _send_once(self, caller: Caller, verb: str, resource: str, request: Request) -> bytes:
         labels = (caller.name, verb, resource)

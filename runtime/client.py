@@ -1,7 +1,8 @@
 """Typed requests. Each write is guarded by UID, and its answer goes straight into the cache."""
 
 import builtins
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, Protocol
 
 import msgspec
@@ -27,6 +28,7 @@ class Write(msgspec.Struct, frozen=True):
     manager: str
     intent: Hashable
     """Equal for two writes that ask for the same state."""
+    subresource: str = ""
 
 
 class WriteObserver(Protocol):
@@ -145,14 +147,10 @@ class Client:
             options["gracePeriodSeconds"] = grace_seconds
         kind = type(obj)
         request = Request("DELETE", path_of(kind.resource, obj.key), body=msgspec.json.encode(options))
-        try:
+        with _unless_gone():
             answer = await self._write(
                 "delete", Write(kind, obj.key, self.manager, obj.metadata.uid), request
             )
-        except (errors.NotFound, errors.Conflict) as error:
-            if isinstance(error, errors.Conflict) and "UID" not in error.message:
-                raise
-        else:
             if msgspec.json.decode(answer, type=_Kind).kind != "Status":
                 remains = _decode(kind, answer)
                 if remains.deleting:
@@ -160,27 +158,30 @@ class Client:
                     return
         self._record_gone(obj)
 
-    async def evict(self, pod: Object) -> None:
-        """Evicts this very pod, or raises EvictionRefused. It is no failure if it has gone."""
+    async def evict(self, pod: Object, *, dry_run: bool = False, annotations: Mapping[str, str] = {}) -> None:
+        """Evicts this very pod, or raises EvictionRefused. It is no failure if it has gone.
+
+        `annotations` go on the Eviction, where an admission webhook can read them.
+        """
         kind = type(pod)
         eviction = {
             "apiVersion": "policy/v1",
             "kind": "Eviction",
-            "metadata": {"name": pod.metadata.name, "namespace": pod.metadata.namespace},
+            "metadata": {"name": pod.key.name, "namespace": pod.key.namespace, "annotations": annotations},
             "deleteOptions": {"preconditions": {"uid": pod.metadata.uid}},
         }
-        request = Request(
-            "POST", path_of(kind.resource, pod.key, "eviction"), {}, msgspec.json.encode(eviction)
-        )
-        try:
-            await self._write(
-                "create", Write(kind, pod.key, self.manager, pod.metadata.uid), request, "eviction"
-            )
-        except (errors.NotFound, errors.Conflict) as error:
-            if isinstance(error, errors.Conflict) and "UID" not in error.message:
-                raise
-        self.doubts.add((kind, pod.key))  # the answer does not hold the pod
-        await self.settle()
+        path = path_of(kind.resource, pod.key, "eviction")
+        request = Request("POST", path, {"dryRun": "All"} if dry_run else {}, msgspec.json.encode(eviction))
+        with _unless_gone():
+            if dry_run:
+                await self._send("create", kind, request, "eviction")
+            else:
+                await self._write(
+                    "create", Write(kind, pod.key, self.manager, pod.metadata.uid, "eviction"), request
+                )
+        if not dry_run:
+            self.doubts.add((kind, pod.key))  # the answer does not hold the pod
+            await self.settle()
 
     async def settle(self) -> None:
         """Finds out by live reads what became of the writes in doubt."""
@@ -207,20 +208,20 @@ class Client:
         params = params or {"fieldManager": self.manager}
         path = path_of(kind.resource, obj.key, subresource)
         request = Request("PATCH", path, params, msgspec.json.encode(body), content_type)
-        write = Write(kind, obj.key, params["fieldManager"], (obj.metadata.uid, intent))
+        write = Write(kind, obj.key, params["fieldManager"], (obj.metadata.uid, intent), subresource)
         try:
-            return self._record(_decode(kind, await self._write(verb, write, request, subresource)))
+            return self._record(_decode(kind, await self._write(verb, write, request)))
         except errors.NotFound:
             self.doubts.add((kind, obj.key))  # or only the subresource is missing
             raise
 
-    async def _write(self, verb: str, write: Write, request: Request, subresource: str = "") -> bytes:
+    async def _write(self, verb: str, write: Write, request: Request) -> bytes:
         if self._observer:
             await self._observer.before(self, write)
         writers = store.writers if (store := self._stores.get(write.kind)) else {}
         writers[write.key] = self.name
         try:
-            answer = await self._send(verb, write.kind, request, subresource)
+            answer = await self._send(verb, write.kind, request, write.subresource)
         except BaseException as error:
             if _may_have_landed(error):
                 self.doubts.add((write.kind, write.key))
@@ -245,6 +246,16 @@ class Client:
     def _record_gone(self, obj: Object) -> None:
         if store := self._stores.get(type(obj)):
             store.overlay_deleted(obj, self.name)
+
+
+@contextmanager
+def _unless_gone() -> Iterator[None]:
+    """Passes over the answers which say that the object with this UID no longer exists."""
+    try:
+        yield
+    except (errors.NotFound, errors.Conflict) as error:
+        if isinstance(error, errors.Conflict) and "UID" not in error.message:
+            raise
 
 
 def _may_have_landed(error: BaseException) -> bool:

@@ -22,8 +22,6 @@ def status_to_apply(
 ) -> Json | None:
     """What the condition's manager should apply, or None if the status already says it."""
     stored = status.condition(wanted.type)
-    if stored is None and wanted.status == "False" and wanted.type != "Ready" and not riders:
-        return None
     flipped = stored is None or stored.status != wanted.status or stored.last_transition_time is None
     since = now.replace(microsecond=0) if flipped or stored is None else stored.last_transition_time
     wanted = msgspec.structs.replace(wanted, last_transition_time=since)
@@ -43,7 +41,7 @@ async def write(client: Client, obj: T, wanted: Condition, riders: Mapping[str, 
     intent = hash(msgspec.json.encode((wanted, riders)))
     uid = obj.metadata.uid
     for attempt in range(1, _ATTEMPTS + 1):
-        status = status_to_apply(_status_of(obj), wanted, riders, now)
+        status = status_to_apply(status_of(obj), wanted, riders, now)
         if status is None:
             client.skipped("apply", type(obj), "status")
             break
@@ -61,7 +59,7 @@ async def write(client: Client, obj: T, wanted: Condition, riders: Mapping[str, 
     return obj
 
 
-def _status_of(obj: Any) -> Status:
+def status_of(obj: Any) -> Status:
     status = getattr(obj, "status", None)
     if not isinstance(status, Status):
         raise TypeError(f"{type(obj).__name__} needs a field `status: Status = Status()` to hold conditions")

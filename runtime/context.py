@@ -49,13 +49,22 @@ class Context:
         return await children.ensure(self.client, self.cache, owner, child)
 
     async def set_condition(
-        self, obj: T, type: str, value: bool, reason: str, message: str = "", /, **riders: Any
+        self,
+        obj: T,
+        type: str,
+        value: bool,
+        reason: str,
+        message: str = "",
+        /,
+        *,
+        show: bool = False,
+        **riders: Any,
     ) -> T:
         """Writes one condition, if it changed, and returns the object as now stored.
 
-        Any type but `Ready` stays absent until it is first true. `riders` are other fields of the status
-        struct, written in the same request. Give the same ones every time: None, or leaving one out,
-        removes it.
+        Any type but `Ready` stays absent until it is first true, or set with `show`. `riders` are other
+        fields of the status struct, written in the same request. Give the same ones every time: None,
+        or leaving one out, removes it.
         """
         if type not in self._conditions:
             raise ValueError(f"controller {self.client.name} must list {type!r} in its `conditions`")
@@ -70,4 +79,6 @@ class Context:
         latest = self.cache.get(obj.__class__, obj.key)
         if latest is not None and latest.metadata.uid == obj.metadata.uid:
             obj = latest
+        if not (value or show or riders or type == "Ready" or conditions.status_of(obj).condition(type)):
+            return obj
         return await conditions.write(self.client, obj, wanted, riders, self.now())

@@ -105,7 +105,9 @@ class Recorder:
                 return
         event = msgspec.structs.replace(
             event,
-            metadata=Meta(f"{event.involved_object.name[:200]}-{secrets.token_hex(8)}", event.key.namespace),
+            metadata=Meta(
+                f"{event.involved_object.name[:200].rstrip('.')}-{secrets.token_hex(8)}", event.key.namespace
+            ),
             count=series.count,
             first_timestamp=event.first_timestamp or now,
             last_timestamp=now,

@@ -12,11 +12,12 @@ from runtime.client import Client, Write
 from runtime.clock import Clock
 from runtime.objects import Model
 from runtime.pacing import backoff
+from runtime.queue import Cause
 
 FIGHT_AFTER = 5
 """Identical writes in a row: each one shows that the last was undone."""
 LOOP_AFTER = 25
-"""Writes to one object in a row, with nothing but their own echoes in between."""
+"""Writes to one object in a row, with nothing but this process's own writes in between."""
 LONGEST_HOLD = 30.0
 MEMORY_SECONDS = 60.0
 
@@ -55,7 +56,7 @@ class WriteHistory:
         self._older: dict[Hashable, _Streak] = {}
         self._began = clock.monotonic()
 
-    def extended_by(self, write: Write, *, echo: bool) -> _Streak:
+    def extended_by(self, write: Write, cause: Cause) -> _Streak:
         """The streak that this write would make."""
         if (age := self._clock.monotonic() - self._began) > MEMORY_SECONDS:
             self._older = self._recent if age < 2 * MEMORY_SECONDS else {}
@@ -64,8 +65,10 @@ class WriteHistory:
         target = (write.kind, write.key, write.manager)
         last = self._recent.get(target) or self._older.get(target) or _Streak(None, 0, 0)
         identical = last.identical + 1 if last.intent == write.intent else 1
+        # A write to the status cannot have edited the spec.
+        self_made = cause <= (Cause.SIBLING if write.subresource else Cause.EDIT)
         # Once slowed down, a loop is woken by its timer, and must not be taken for cured.
-        unprompted = last.unprompted + 1 if echo or last.unprompted >= LOOP_AFTER else 0
+        unprompted = last.unprompted + 1 if self_made or last.unprompted >= LOOP_AFTER else 0
         return _Streak(write.intent, identical, unprompted)
 
     def remember(self, write: Write, streak: _Streak) -> None:
@@ -75,21 +78,21 @@ class WriteHistory:
 class Detector:
     """Observes the writes of one pass. `found` says afterwards whether the key should be slowed down."""
 
-    def __init__(self, history: WriteHistory, *, echo: bool) -> None:
+    def __init__(self, history: WriteHistory, cause: Cause) -> None:
         self.found: HotLoop | None = None
         self._history = history
-        self._echo = echo
+        self._cause = cause
         self._rivals: dict[Write, str] = {}
 
     async def before(self, client: Client, write: Write) -> None:
         # Our write takes the fields back, and with them the only trace of who had them.
-        if not self._rivals and self._history.extended_by(write, echo=self._echo).identical >= FIGHT_AFTER:
+        if not self._rivals and self._history.extended_by(write, self._cause).identical >= FIGHT_AFTER:
             self._rivals[write] = ""
             with suppress(errors.KubeError):
                 self._rivals[write] = await _latest_other_manager(client, write)
 
     def after(self, write: Write) -> None:
-        streak = self._history.extended_by(write, echo=self._echo)
+        streak = self._history.extended_by(write, self._cause)
         self._history.remember(write, streak)
         name = f"{write.kind.resource.kind} {write.key.name}"
         if write in self._rivals:

@@ -208,6 +208,9 @@ class Informer(Generic[T]):
         except msgspec.ValidationError as error:
             # Its last good version stays, since dropping it would look like a deletion.
             broken = _decode_metadata(raw)
+            held = self._store.objects.get(broken.key)
+            if held is not None and held.metadata.uid != broken.metadata.uid:
+                self._store.observe_deleted(broken)
             self.undecodable.add(broken.key)
             self._metrics.undecodable.labels(self._resource.plural).inc()
             log.error("object does not decode", kind=self._resource.kind, key=str(broken.key), why=str(error))

@@ -16,7 +16,8 @@ class TokenBucket:
 
     def wait(self, now: float) -> float:
         """Seconds until a token is free."""
-        return max(0.0, self._next_free - self._headroom - now)
+        # Rounded, or the error of adding up intervals would cost the last token of a burst.
+        return round(max(0.0, self._next_free - self._headroom - now), 6)
 
     def reserve(self, now: float) -> float:
         """Takes the next token, and returns the seconds until it may be used."""

@@ -19,15 +19,26 @@ class Priority(IntEnum):
     BACKLOG = -100
 
 
+class Cause(IntEnum):
+    """What asked for a pass, from the least to the most independent of the controller."""
+
+    ECHO = 0
+    """Its own write."""
+    SIBLING = 1
+    """The write of another controller in this process."""
+    EDIT = 2
+    """A change of spec that came with one of those writes, and so may be someone else's."""
+    OUTSIDE = 3
+
+
 class Work(NamedTuple):
     key: Key
     priority: Priority
-    echo: bool
-    """Only the controller's own writes asked for it."""
+    cause: Cause
     since: float
 
     def merge(self, other: "Work") -> "Work":
-        return Work(self.key, max(self.priority, other.priority), self.echo and other.echo, self.since)
+        return Work(self.key, max(self.priority, other.priority), max(self.cause, other.cause), self.since)
 
 
 class Queue:
@@ -62,16 +73,16 @@ class Queue:
     def failures(self, key: Key) -> int:
         return self._failures.get(key, 0)
 
-    def add(self, key: Key, priority: Priority = Priority.FRESH, *, echo: bool = False) -> None:
+    def add(self, key: Key, priority: Priority = Priority.FRESH, cause: Cause = Cause.OUTSIDE) -> None:
         """Asks for a pass. Any change cuts a backoff short, except the echo of our own write."""
-        work = Work(key, priority, echo, self._loop.time())
+        work = Work(key, priority, cause, self._loop.time())
         if key in self._running:
             earlier = self._again.get(key)
             self._again[key] = work if earlier is None else earlier.merge(work)
         elif key in self._held:
             if priority is Priority.URGENT:
                 self._put(work)
-        elif not (echo and key in self._failures):
+        elif not (cause is Cause.ECHO and key in self._failures):
             self._put(work)
 
     def add_after(self, key: Key, delay: float) -> None:
@@ -107,7 +118,10 @@ class Queue:
     def failed(self, key: Key, at_least: float = 0) -> None:
         self._failures[key] = failures = self.failures(key) + 1
         own = backoff(failures, first=FIRST_RETRY, longest=LONGEST_RETRY)
-        self._finish(key, max(own, at_least, self._retries.reserve(self._loop.time())))
+        # A retry that a change cuts short never returns its token, so the debt needs a limit.
+        if (shared := min(self._retries.wait(self._loop.time()), LONGEST_RETRY)) < LONGEST_RETRY:
+            self._retries.reserve(self._loop.time())
+        self._finish(key, max(own, at_least, shared))
 
     def hold(self, key: Key, seconds: float) -> None:
         """Finishes a pass, and lets only an urgent change start the next before `seconds` are up."""
@@ -127,7 +141,7 @@ class Queue:
         if again_in is not None:
             self.add_after(key, again_in)
         if (again := self._again.pop(key, None)) is not None:
-            self.add(key, again.priority, echo=again.echo)
+            self.add(key, again.priority, again.cause)
 
     def _due(self, key: Key) -> None:
         del self._timers[key]

@@ -1,6 +1,7 @@
 """Runs one controller for one term of leadership: takes keys, calls the reconciler, files the result."""
 
 import asyncio
+import math
 from typing import Any
 
 import anyio
@@ -91,7 +92,7 @@ class Runner:
 
     async def _pass(self, work: Work) -> None:
         shared, controller, key = self._shared, self.controller, work.key
-        detector = Detector(self._history, echo=work.echo)
+        detector = Detector(self._history, work.cause)
         caller = Caller(controller.name, urgent=work.priority is Priority.URGENT)
         client = Client(shared.api, caller, shared.cache, detector)
         client.doubts = self._doubts.pop(key, client.doubts)
@@ -100,26 +101,30 @@ class Runner:
         began = shared.clock.monotonic()
         try:
             with anyio.fail_after(controller.timeout):
-                again_in = await self._reconcile(ctx)
+                await client.settle()
+                again_in = _checked_delay(await self._reconcile(ctx))
+                await client.settle()  # the reconciler may have handled a failure that leaves doubt
         except Exception as error:
             if client.doubts:
                 self._doubts[key] = client.doubts
             self._failed(ctx, error, uid)
         else:
-            if client.doubts:  # the reconciler swallowed the failure, but the cache may still be behind
-                self._doubts[key] = client.doubts
-                again_in = 0
             self._succeeded(ctx, again_in, detector)
         self._seconds.observe(shared.clock.monotonic() - began)
 
     async def _reconcile(self, ctx: Context) -> float | None:
         controller = self.controller
-        await ctx.client.settle()
         if ctx.cache.is_undecodable(controller.kind, ctx.key):
             return None
-        if (obj := ctx.cache.get(controller.kind, ctx.key)) is not None:
-            return await controller.reconcile(ctx, obj)
-        return await controller.gone(ctx, ctx.key) if controller.gone else None
+        try:
+            if (obj := ctx.cache.get(controller.kind, ctx.key)) is not None:
+                return await controller.reconcile(ctx, obj)
+            return await controller.gone(ctx, ctx.key) if controller.gone else None
+        except asyncio.CancelledError as error:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            # Nobody cancelled this pass, and ending quietly would leave its key running for ever.
+            raise RuntimeError("something that the reconciler awaited was cancelled") from error
 
     def _uid(self, key: Key) -> str | None:
         obj = self._shared.cache.get(self.controller.kind, key)
@@ -164,3 +169,9 @@ class Runner:
     def _warn(self, ctx: Context, reason: str, message: str) -> None:
         if (obj := ctx.cache.get(self.controller.kind, ctx.key)) is not None:
             ctx.event(obj, reason, message, warning=True)
+
+
+def _checked_delay(returned: object) -> float | None:
+    if returned is None or (isinstance(returned, int | float) and not math.isnan(returned)):
+        return returned
+    raise TypeError(f"a reconciler must return None or a number of seconds, not {returned!r:.80}")

@@ -10,7 +10,7 @@ import structlog
 from runtime.cache import Cache
 from runtime.controller import Controller, Watch
 from runtime.objects import Key, Object
-from runtime.queue import Priority, Queue
+from runtime.queue import Cause, Priority, Queue
 
 log = structlog.get_logger()
 
@@ -56,14 +56,19 @@ class Triggers:
             keys = {key: None for obj in (old, new) if obj for key in self._keys(watch, obj)}
             if not keys:
                 return
-            echo = writer == self._controller.name
-            if echo and watch is self._own and old and new:  # our answer can carry someone else's edit
-                echo = (old.metadata.generation, old.deleting) == (new.metadata.generation, new.deleting)
-            urgent = not echo and watch.urgent and watch.urgent(old, new)
+            cause = self._cause(watch, old, new, writer)
+            urgent = cause is not Cause.ECHO and watch.urgent and watch.urgent(old, new)
             for key in keys:
-                self._queue.add(key, Priority.URGENT if urgent else Priority.FRESH, echo=echo)
+                self._queue.add(key, Priority.URGENT if urgent else Priority.FRESH, cause)
         except Exception:  # the informer that called us serves other controllers too
             log.exception("watch callback failed", controller=self._controller.name)
+
+    def _cause(self, watch: Watch[Any], old: Object | None, new: Object | None, writer: str | None) -> Cause:
+        if writer is None:
+            return Cause.OUTSIDE
+        if watch is self._own and old and new and _intent(old) != _intent(new):
+            return Cause.EDIT
+        return Cause.ECHO if writer == self._controller.name else Cause.SIBLING
 
     def _keys(self, watch: Watch[Any], obj: Object) -> Iterable[Key]:
         if watch.keys is not None:
@@ -80,3 +85,7 @@ class Triggers:
         ):
             return ()
         return (Key(obj.metadata.namespace if resource.namespaced else "", owner.name),)
+
+
+def _intent(obj: Object) -> tuple[int, bool]:
+    return obj.metadata.generation, obj.deleting

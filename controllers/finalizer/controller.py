@@ -6,10 +6,12 @@ from typing import Any
 from prometheus_client import CollectorRegistry
 
 from controllers.api import teardown
-from controllers.api.core import Pod
+from controllers.api.core import Node, Pod
 from controllers.api.group import RoleBasedGroup
-from controllers.finalizer import groups
+from controllers.api.surge import Surge
+from controllers.finalizer import groups, surges
 from controllers.finalizer.tally import Tally
+from controllers.handover import WATCHED
 from metrics.finalizer import FinalizerMetrics
 from runtime.controller import Controller, Watch
 from runtime.finalizers import Strategy
@@ -25,5 +27,17 @@ def controllers(registry: CollectorRegistry, *, strategy: Strategy = "patch") ->
             when=groups.matters,
             watches=[Watch(Pod, keys=groups.deleted_owner, when=groups.pod_matters)],
             conditions=[teardown.TERMINATING],
+        ),
+        Controller(
+            "surge-finalizer",
+            Surge,
+            partial(surges.reconcile, strategy, Tally(metrics, Surge)),
+            conditions=[teardown.TERMINATING],
+            # These only fill the cache: a deleted Surge looks again on a timer.
+            watches=[
+                Watch(kind, keys=lambda *_: (), optional=kind is Node)
+                for kind in WATCHED
+                if kind is not Surge
+            ],
         ),
     ]

@@ -5,11 +5,11 @@ import sys
 
 import yaml
 
-from controllers.api.crds import definitions
+from controllers.api.crds import INSTALL_COMMAND, definitions
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "To install or upgrade them: understudy crds | kubectl apply --server-side -f -"
+    parser.epilog = f"To install or upgrade them: {INSTALL_COMMAND}"
 
 
 def run(args: argparse.Namespace) -> int:

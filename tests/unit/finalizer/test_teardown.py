@@ -3,9 +3,9 @@ from prometheus_client import CollectorRegistry
 
 from controllers.api import labels, teardown
 from controllers.api.core import Pod
+from controllers.api.crds import definitions
 from controllers.api.group import RoleBasedGroup
 from controllers.finalizer.controller import controllers
-from runtime.crds import definition
 
 TEMPLATE = {"spec": {"containers": [{"name": "main", "image": "engine:1"}]}}
 CHAIN = {"engine": [], "router": ["engine"], "gateway": ["router"]}
@@ -30,7 +30,7 @@ def add_pod(fake, group, role, grace=300):
 
 
 async def serving(fake, dependencies=CHAIN, strategy="patch", stop_delay=10, grace=300, **metadata):
-    fake.install(definition(RoleBasedGroup))
+    fake.install(*definitions())
     fake.add_node("n1", stop_delay=stop_delay)
     resource = RoleBasedGroup.resource
     manifest = {"apiVersion": resource.api_version, "kind": resource.kind, "spec": spec(dependencies)}

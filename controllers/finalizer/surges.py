@@ -1,0 +1,24 @@
+"""Holds a deleted Surge until the pod that it handed over has been given back."""
+
+from controllers.api import teardown
+from controllers.api.surge import Surge
+from controllers.finalizer.tally import Tally
+from controllers.handover import hand_back
+from runtime import finalizers
+from runtime.context import Context
+
+
+async def reconcile(strategy: finalizers.Strategy, tally: Tally, ctx: Context, surge: Surge) -> float | None:
+    tally.cache = ctx.cache
+    if not surge.deleting:
+        if surge.under_way:
+            await finalizers.add(ctx.client, surge, teardown.FINALIZER, strategy)
+            return None
+    elif teardown.FINALIZER in surge.metadata.finalizers and (
+        waiting := await hand_back(ctx.cache, ctx.client, surge.key, ctx.now())
+    ):
+        await ctx.set_condition(surge, teardown.TERMINATING, True, waiting.reason, waiting.message)
+        return waiting.seconds
+    # A finished Surge must never hold up the deletion of its namespace.
+    await finalizers.remove(ctx.client, surge, teardown.FINALIZER)
+    return None
