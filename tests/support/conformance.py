@@ -2,6 +2,7 @@
 
 import json
 from contextlib import asynccontextmanager, contextmanager
+from uuid import uuid4
 
 import anyio
 import pytest
@@ -165,6 +166,19 @@ class Session:
         with anyio.fail_after(90):
             async with self.watch(resource, **params) as events:
                 return [await anext(events) for _ in range(count)]
+
+
+async def in_new_namespace(transport):
+    session = Session(transport, f"c{uuid4().hex[:8]}")
+    await session.call("POST", "/api/v1/namespaces", {"metadata": {"name": session.namespace}})
+    return session
+
+
+async def fake_session(transport):
+    session = await in_new_namespace(transport)
+    await session.call("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", WIDGET_DEFINITION)
+    transport.api.storage.compact()  # as the real one's history starts with the definition
+    return session
 
 
 def _manifest(resource, name, metadata, fields):

@@ -54,6 +54,23 @@ def validate(kind: Kind, new: Json, old: Json | None) -> None:
         raise invalid(kind.resource, new["metadata"].get("name", ""), field, why)
 
 
+def validate_applied(kind: Kind, new: Json, old: Json) -> None:
+    """An apply that takes the last member from a map or a keyed list leaves null, which a CRD refuses."""
+    if kind.custom:
+        for field in _emptied(new | {"metadata": None}, old, kind.schema):
+            why = f'Invalid value: "null": {field} in body must not be null'
+            raise invalid(kind.resource, old["metadata"]["name"], field, why)
+
+
+def _emptied(new: Json, old: Json, shape: Json) -> Iterator[str]:
+    for name, value in new.items():
+        field, before = schema.child(shape, name), old.get(name)
+        if before and field and (value == {} or (value == [] and schema.list_keys(field))):
+            yield name
+        elif isinstance(value, dict) and isinstance(before, dict):
+            yield from (f"{name}.{inner}" for inner in _emptied(value, before, field))
+
+
 def _problems(kind: Kind, new: Json, old: Json | None) -> Problems:
     yield from _metadata_problems(kind, new["metadata"])
     if old is not None:

@@ -119,7 +119,9 @@ def applied(
     previous = owners.get(manager, Claim(frozenset(), now))
 
     kept = claimed.union(*(claim.paths for claim in others.values()))
-    abandoned = (previous.paths | _ancestors(previous.paths)) - kept - _ancestors(kept) - {("f:metadata",)}
+    # Owning a field keeps the maps above it, but not a list item that it lies in.
+    kept |= {path for path in _ancestors(kept) if path[-1].startswith("f:")} | {("f:metadata",)}
+    abandoned = (previous.paths | _ancestors(previous.paths)) - kept
     result = _without(_merged(live, wanted, schema), schema, (), abandoned)
 
     changed, removed = _difference(live, result, schema)

@@ -139,6 +139,7 @@ class Registry:
             live, wanted, kind.schema, owners, manager, self._now(), force=write.force
         )
         if old is not None:
+            admission.validate_applied(kind, body, live)
             return self.update(old, body, write, owners)
         if "uid" in guards:
             why = f"uid mismatch: UID {guards['uid']} was given, and no existing object was found"

@@ -1,14 +1,19 @@
 """Every test here runs twice, so that the fake cannot drift from the real API server."""
 
-from uuid import uuid4
-
 import anyio
 import pytest
 
 from runtime import credentials, http
 from runtime.testing.fake.server import FakeServer
 from runtime.testing.fake.virtual_time import virtual_time
-from tests.support.conformance import BUDGETS, PODS, SERVICE_ACCOUNTS, WIDGET_DEFINITION, Session
+from tests.support.conformance import (
+    BUDGETS,
+    PODS,
+    SERVICE_ACCOUNTS,
+    WIDGET_DEFINITION,
+    fake_session,
+    in_new_namespace,
+)
 
 
 @pytest.fixture(scope="package")
@@ -26,13 +31,7 @@ def kubeconfig(request):
 async def server(kubeconfig):
     if kubeconfig is None:
         with virtual_time() as clock:
-            transport = FakeServer(clock)
-            session = await in_new_namespace(transport)
-            await session.call(
-                "POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", WIDGET_DEFINITION
-            )
-            transport.api.storage.compact()  # as the real one's history starts with the definition
-            yield session
+            yield await fake_session(FakeServer(clock))
     else:
         async with http.connect(credentials.locate(str(kubeconfig), None)) as transport:
             session = await in_new_namespace(transport)
@@ -42,9 +41,3 @@ async def server(kubeconfig):
             # Operators of later tests watch these in every namespace.
             await session.call("DELETE", session.path(PODS), {"gracePeriodSeconds": 0})
             await session.call("DELETE", session.path(BUDGETS))
-
-
-async def in_new_namespace(transport):
-    session = Session(transport, f"c{uuid4().hex[:8]}")
-    await session.call("POST", "/api/v1/namespaces", {"metadata": {"name": session.namespace}})
-    return session

@@ -103,6 +103,22 @@ async def test_a_field_stays_while_another_manager_owns_it(server):
     assert "spec" not in await server.apply(WIDGETS, "a", "two")
 
 
+async def test_a_list_item_goes_with_its_owner_though_another_patched_a_field_of_it(server):
+    await server.create(WIDGETS, "a")
+    await server.apply(WIDGETS, "a/status", "op", status=conditions("A"))
+    await server.patch(WIDGETS, "a/status", {"status": {"conditions": [{"type": "A", "status": "False"}]}})
+    assert (await server.apply(WIDGETS, "a/status", "op", status=conditions("B")))["status"] == conditions(
+        "B"
+    )
+
+
+async def test_an_apply_cannot_empty_a_map_that_another_manager_made(server):
+    await server.create(WIDGETS, "a", spec={})
+    await server.apply(WIDGETS, "a", "op", spec={"value": "x"})
+    with refused(422, "Invalid", '"null"'):
+        await server.apply(WIDGETS, "a", "op")
+
+
 async def test_changing_the_field_of_another_manager_needs_force(server):
     await server.apply(CONFIG_MAPS, "a", "one", data={"k": "x"})
     with refused(409, "Conflict", 'conflict with "one"'):
