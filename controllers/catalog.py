@@ -1,12 +1,14 @@
 """Every controller that `understudy run` can host, under the name that `--controllers` takes."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from prometheus_client import CollectorRegistry
 
 from controllers.finalizer import controller as finalizer
+from controllers.surge import controller as surge
+from controllers.surge.settings import Settings as SurgeSettings
 from runtime.controller import Controller
 from runtime.finalizers import Strategy
 
@@ -14,9 +16,11 @@ from runtime.finalizers import Strategy
 @dataclass(frozen=True)
 class Options:
     finalizer_strategy: Strategy = "patch"
+    surge: SurgeSettings = field(default_factory=SurgeSettings)
 
 
 _CATALOG: dict[str, Callable[[CollectorRegistry, Options], list[Controller[Any]]]] = {
+    "surge": lambda registry, options: surge.controllers(registry, options.surge),
     "finalizer": lambda registry, options: finalizer.controllers(
         registry, strategy=options.finalizer_strategy
     ),

@@ -31,12 +31,15 @@ the group's `status.spareRefusals`, under the Surge's UID, for as long as that l
 Once `spec.pod` is gone the Surge is Returning, and it is Completed when no live pod carries its UID.
 """
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Annotated, ClassVar, NamedTuple
+
+from msgspec import Meta
 
 from controllers.api.core import Node
 from runtime.objects import Model, Object, Resource, Status
+from runtime.schema import Rule
 
 OPT_IN = "understudy.dev/surge"
 """Annotation on a PDB, a workload or a Namespace. Its value is a `Mode`."""
@@ -138,6 +141,7 @@ class WorkloadReference(Model, frozen=True):
     kind: str
     name: str
     uid: str
+    api_version: str = ""
 
 
 class PodReference(Model, frozen=True):
@@ -146,9 +150,15 @@ class PodReference(Model, frozen=True):
 
 
 class SurgeSpec(Model, frozen=True):
+    rules: ClassVar[tuple[Rule, ...]] = (
+        Rule(
+            "self.workload == oldSelf.workload && self.pod == oldSelf.pod", "workload and pod cannot change"
+        ),
+    )
+
     workload: WorkloadReference
     pod: PodReference
-    """The pod that is to leave. For a group, any one pod of the instance."""
+    """The pod that is to leave. For a group, the instance's first pod on the node."""
     node: str
     signal: str = ""
     """What was seen first: Cordon, Taint or Eviction."""
@@ -157,7 +167,7 @@ class SurgeSpec(Model, frozen=True):
     """The name of the group's instance, as its pods' labels give it."""
     last_eviction_time: datetime | None = None
     """When the webhook last noted an attempt. It notes one only where that can change the outcome."""
-    replicas: int = 0
+    replicas: Annotated[int, Meta(ge=0, le=0, extra_json_schema={"default": 0})] = 0
     """Always 0. A PDB adds up the scale of its pods' controllers, and a Surge can be one."""
 
 
@@ -178,6 +188,8 @@ class SurgeStatus(Status, frozen=True):
 
 
 class Surge(Object, frozen=True):
+    """The record of one pod or instance being replaced before it is evicted. It has the pod's name."""
+
     resource = Resource("understudy.dev/v1alpha1", "Surge", "surges")
 
     spec: SurgeSpec
@@ -186,6 +198,11 @@ class Surge(Object, frozen=True):
     def applies_to(self, workload: Object) -> bool:
         same_namespace = self.metadata.namespace == workload.metadata.namespace
         return same_namespace and self.spec.workload.uid == workload.metadata.uid
+
+    def last_eviction(self, now: datetime) -> datetime | None:
+        """A time further ahead than replicas' clocks can differ was not written by one, and is ignored."""
+        asked = self.spec.last_eviction_time
+        return asked if asked is not None and asked <= now + timedelta(minutes=1) else None
 
     @property
     def under_way(self) -> bool:

@@ -8,6 +8,7 @@ from controllers import catalog, installation
 from runtime import flags, process
 from runtime.manager import Manager
 from runtime.watches import required_kinds
+from understudy import surge_options
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -25,18 +26,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default=catalog.Options.finalizer_strategy,
         help="add finalizers by JSON Patch or by server-side apply (default: %(default)s)",
     )
+    surge_options.add_flags(parser)
 
 
 async def run(args: argparse.Namespace) -> int:
     registry = CollectorRegistry()
-    options = catalog.Options(finalizer_strategy=args.finalizer_strategy)
+    options = catalog.Options(finalizer_strategy=args.finalizer_strategy, surge=surge_options.settings(args))
     controllers = catalog.build(registry, options, args.controllers)
+    services = surge_options.services(args, registry) if "surge" in args.controllers else []
 
     async def preflight(manager: Manager) -> None:
         needed = [kind.resource for controller in controllers for kind in required_kinds(controller)]
         await installation.check(manager.client("runtime"), needed)
 
-    await process.serve(args, controllers, registry=registry, preflight=preflight)
+    await process.serve(args, controllers, services=services, registry=registry, preflight=preflight)
     return 0
 
 

@@ -1,0 +1,145 @@
+"""A workload's ReplicaSets and pods, and which pod replaces one that was handed over.
+
+All of it is worked out from the pods, so it is the same on every replica and after any crash.
+"""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from controllers.api.core import Deployment, Node, Pod, ReplicaSet
+from controllers.api.surge import HELD_FROM, HELD_SINCE, Surge, WorkloadReference, is_draining
+from runtime.cache import Cache
+from runtime.objects import Key, Meta, Object, OwnerReference
+from runtime.store import Index, T
+
+HELD_PODS = Index(Pod, lambda pod: (pod.metadata.namespace,) if HELD_FROM in pod.metadata.annotations else ())
+DRAINING_NODES = Index(Node, lambda node: (True,) if is_draining(node) else ())
+
+_CLOCK_SKEW = timedelta(seconds=30)
+_LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
+
+
+def is_live(pod: Pod) -> bool:
+    return not pod.deleting and not pod.finished
+
+
+def is_kind(reference: OwnerReference | WorkloadReference | None, kind: type[Object]) -> bool:
+    """By group too, since other projects have a StatefulSet or a Deployment of their own."""
+    if reference is None or reference.kind != kind.resource.kind:
+        return False
+    return reference.api_version.rpartition("/")[0] == kind.resource.group
+
+
+def is_held(pod: Pod) -> bool:
+    owner = pod.controller
+    return HELD_FROM in pod.metadata.annotations and (is_kind(owner, Deployment) or is_kind(owner, Surge))
+
+
+def ready_since(pod: Pod) -> datetime | None:
+    ready = pod.status.condition("Ready")
+    return (ready.last_transition_time or _LONG_AGO) if ready and ready.status == "True" else None
+
+
+def resolve(
+    cache: Cache, kind: type[T], namespace: str, reference: OwnerReference | WorkloadReference | None
+) -> T | None:
+    """The very object that the reference names, if it is of that kind."""
+    if reference is None or not is_kind(reference, kind):
+        return None
+    found = cache.get(kind, Key(namespace, reference.name))
+    return found if found is not None and found.metadata.uid == reference.uid else None
+
+
+def home_of(cache: Cache, pod: Pod) -> ReplicaSet | None:
+    """The pod's ReplicaSet. For a held pod it is found by name, as it may have been made again."""
+    if is_held(pod):
+        return cache.get(ReplicaSet, Key(pod.metadata.namespace, pod.metadata.annotations[HELD_FROM]))
+    return resolve(cache, ReplicaSet, pod.metadata.namespace, pod.controller)
+
+
+def workload_of(cache: Cache, pod: Pod) -> WorkloadReference | None:
+    """The pod's controller, or that of its ReplicaSet. A hand-over does not change the answer."""
+    owner = pod.controller
+    if not is_kind(owner, Deployment) and (home := home_of(cache, pod)):
+        owner = home.controller or home.as_owner()
+    elif holder := resolve(cache, Surge, pod.metadata.namespace, owner):
+        return holder.spec.workload
+    return WorkloadReference(owner.kind, owner.name, owner.uid, owner.api_version) if owner else None
+
+
+@dataclass(frozen=True)
+class Family:
+    replicas: int
+    """The pods that the workload wants."""
+    replica_sets: list[ReplicaSet]
+    pods: list[Pod]
+    """The live pods of those ReplicaSets."""
+    held: list[Pod]
+    """The live pods that were handed over, first one first."""
+    draining: frozenset[str] = frozenset()
+    """The names of nodes marked for a drain."""
+
+    def available_from(self, pod: Pod) -> datetime | None:
+        """When the pod's `minReadySeconds` end. None if it is not Ready."""
+        since = ready_since(pod)
+        wait = max((each.spec.min_ready_seconds for each in self.replica_sets), default=0)
+        return since and since + timedelta(seconds=wait)
+
+    def is_available(self, pod: Pod, now: datetime) -> bool:
+        start = self.available_from(pod)
+        # Without a minimum, a kubelet whose clock is ahead must not hold anything up.
+        return start is not None and (start <= now or start == ready_since(pod))
+
+    def covers(self, replacement: Pod | None, now: datetime) -> bool:
+        if replacement is None or replacement.spec.node_name in self.draining:
+            return False
+        return self.is_available(replacement, now)
+
+    def replacements(self, now: datetime) -> dict[str, Pod]:
+        """By the UID of each held pod that has one: its replacement.
+
+        They are the newest pods, less those that the ReplicaSets have yet to make. One that is still
+        starting stays among them even when newer ones have come, and the best go to who waited longest.
+        """
+        if not self.held:
+            return {}
+        began = _held_since(self.held[0]) - _CLOCK_SKEW
+
+        def newness(pod: Pod) -> tuple[bool, datetime, bool, str]:
+            created = pod.metadata.creation_timestamp or _LONG_AGO
+            starting = created >= began and not self.is_available(pod, now)
+            return starting, created, pod.spec.node_name not in self.draining, pod.metadata.name
+
+        made = max(0, len(self.held) - max(0, self.replicas - len(self.pods)))
+        newest = sorted(self.pods, key=newness, reverse=True)[:made]
+        newest.sort(key=lambda pod: not self.covers(pod, now))
+        return {held.metadata.uid: pod for held, pod in zip(self.held, newest, strict=False)}
+
+
+def family_of(cache: Cache, pod: Pod) -> Family:
+    """The family of a pod that a ReplicaSet controls, or did until it was handed over."""
+    namespace, workload = pod.metadata.namespace, workload_of(cache, pod)
+    owner = Object(Meta(namespace=namespace, uid=workload.uid if workload else ""))
+    home = home_of(cache, pod)
+    found = cache.owned(ReplicaSet, owner) or ([home] if home else [])
+    replica_sets = [each for each in found if not each.deleting]
+    deployment = resolve(cache, Deployment, namespace, workload)
+    held = [
+        other
+        for other in cache.find(HELD_PODS, namespace)
+        if is_live(other) and is_held(other) and workload_of(cache, other) == workload
+    ]
+    return Family(
+        deployment.spec.replicas if deployment else sum(each.spec.replicas for each in replica_sets),
+        replica_sets,
+        [own for each in replica_sets for own in cache.owned(Pod, each) if is_live(own)],
+        sorted(held, key=lambda other: (_held_since(other), other.metadata.name)),
+        frozenset(node.metadata.name for node in cache.find(DRAINING_NODES, True)),
+    )
+
+
+def _held_since(pod: Pod) -> datetime:
+    try:
+        return datetime.fromisoformat(pod.metadata.annotations.get(HELD_SINCE, "")).astimezone(UTC)
+    except ValueError:
+        return _LONG_AGO

@@ -1,0 +1,1 @@
+"""Starts a replacement before a drain takes a pod."""

@@ -1,0 +1,122 @@
+"""A group's `Surging` condition: spares are up for a drain, or why there can be none."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from controllers.api.core import Namespace, Node, Pod, PodDisruptionBudget, cluster_key
+from controllers.api.group import RoleBasedGroup
+from controllers.api.surge import OWN_BUDGET, SURGING, Mode, OptIn, Phase, Surge, opt_in
+from controllers.family import is_kind
+from controllers.surge.lifecycle import DEADLINE_EXCEEDED
+from controllers.surge.opt_ins import NODES_NOT_VISIBLE
+from controllers.surge.progress import surges_of
+from controllers.surge.subject import users_budgets
+from controllers.surge.verdict import Why
+from controllers.surge.wakeups import annotations_changed
+from runtime.cache import Cache
+from runtime.context import Context
+from runtime.controller import Controller, Watch
+from runtime.objects import Key
+
+_IDLE = Why("Idle", "No drain is waiting on this group.")
+_LISTED = 5
+
+
+class State(NamedTuple):
+    surging: bool
+    why: Why
+
+
+def state_of(
+    surges: Sequence[Surge], budgets: Sequence[PodDisruptionBudget], choice: OptIn, *, nodes_visible: bool
+) -> State:
+    """`surges` are those under way and those whose pod is still there. `budgets` are the user's."""
+    names = ", ".join(budget.metadata.name for budget in budgets)
+    lost = (
+        f"Understudy keeps no PodDisruptionBudget of its own beside {names}. That one counts pods, so a "
+        "drain can take a pod from each of several instances and break them all."
+        if budgets and choice.mode is Mode.ENABLED
+        else ""
+    )
+
+    def about(some: list[Surge]) -> Why:
+        some.sort(key=lambda surge: surge.metadata.name)
+        lines = [f"{s.spec.instance} on {s.spec.node}: {s.status.message}" for s in some[:_LISTED]]
+        return Why(some[0].status.reason, " ".join(filter(None, (*lines, lost))))
+
+    if spares := [s for s in surges if s.under_way and s.status.phase != Phase.MOVING]:
+        return State(True, about(spares))
+    if without := [s for s in surges if s.status.phase in (Phase.MOVING, Phase.REFUSED) or _timed_out(s)]:
+        return State(False, about(without))
+    if choice.active and not nodes_visible:
+        return State(False, NODES_NOT_VISIBLE)
+    return State(False, Why("UserBudget", lost) if lost else _IDLE)
+
+
+def controller() -> Controller[RoleBasedGroup]:
+    return Controller(
+        "surge-condition",
+        RoleBasedGroup,
+        _reconcile,
+        conditions=[SURGING],
+        when=_may_change_condition,
+        watches=[
+            Watch(Surge, keys=_group_of),
+            Watch(PodDisruptionBudget, keys=_groups_beside, when=_budget_changed),
+            Watch(Namespace, keys=_groups_in, when=annotations_changed, optional=True),
+            Watch(Pod, keys=_group_if_explained, when=lambda *_: False),
+            Watch(Node, keys=lambda cache, node: (), when=lambda *_: False, optional=True),
+        ],
+    )
+
+
+async def _reconcile(ctx: Context, group: RoleBasedGroup) -> None:
+    if group.deleting:
+        return
+    cache, namespace = ctx.cache, group.metadata.namespace
+    pods = cache.owned(Pod, group)
+    present = {pod.metadata.uid for pod in pods}
+    surges = surges_of(cache, namespace, group.metadata.uid)
+    budgets = users_budgets(cache, namespace, pods)
+    surging, why = state_of(
+        [surge for surge in surges if surge.under_way or surge.spec.pod.uid in present],
+        budgets,
+        opt_in(*budgets, group, cache.get(Namespace, cluster_key(namespace))),
+        nodes_visible=not cache.unavailable(Node),
+    )
+    if why is not _IDLE or group.status.condition(SURGING):
+        await ctx.set_condition(group, SURGING, surging, why.reason, why.message, show=True)
+
+
+def _timed_out(surge: Surge) -> bool:
+    return surge.status.reason == DEADLINE_EXCEEDED and surge.status.failures > 0
+
+
+def _may_change_condition(old: RoleBasedGroup, new: RoleBasedGroup) -> bool:
+    """Its pods, which a PDB may select, are known to exist when the group's readiness changes."""
+    became_ready = old.status.is_true("Ready") != new.status.is_true("Ready")
+    return became_ready or old.metadata.generation != new.metadata.generation or annotations_changed(old, new)
+
+
+def _budget_changed(old: PodDisruptionBudget, new: PodDisruptionBudget) -> bool:
+    return old.spec != new.spec or annotations_changed(old, new)
+
+
+def _group_of(cache: Cache, surge: Surge) -> Iterator[Key]:
+    if is_kind(surge.spec.workload, RoleBasedGroup):
+        yield Key(surge.metadata.namespace, surge.spec.workload.name)
+
+
+def _group_if_explained(cache: Cache, pod: Pod) -> Iterator[Key]:
+    """A refusal stops being worth showing when its pod has gone."""
+    if surge := cache.get(Surge, pod.key):
+        yield from _group_of(cache, surge)
+
+
+def _groups_beside(cache: Cache, budget: PodDisruptionBudget) -> Iterator[Key]:
+    if OWN_BUDGET not in budget.metadata.labels:
+        yield from (group.key for group in cache.list(RoleBasedGroup, budget.metadata.namespace))
+
+
+def _groups_in(cache: Cache, namespace: Namespace) -> Iterator[Key]:
+    return (group.key for group in cache.list(RoleBasedGroup, namespace.metadata.name))

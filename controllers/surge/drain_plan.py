@@ -1,0 +1,129 @@
+"""What draining some nodes would do to each pod on them. It only reads, and needs no operator."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from datetime import datetime
+from typing import NamedTuple
+
+from msgspec import structs
+
+from controllers.api import labels
+from controllers.api.core import (
+    PODS_BY_NODE,
+    Deployment,
+    Namespace,
+    Node,
+    PersistentVolumeClaim,
+    Pod,
+    PodDisruptionBudget,
+    ReplicaSet,
+    StatefulSet,
+    cluster_key,
+)
+from controllers.api.group import RoleBasedGroup
+from controllers.api.surge import Surge
+from controllers.family import is_held, is_live
+from controllers.surge import snapshot
+from controllers.surge.requests import Amounts, SizedPod, total
+from controllers.surge.subject import Subject, instance_of, instance_pods, is_drained, subject_of
+from controllers.surge.verdict import Outcome, Why, assess
+from runtime import errors
+from runtime.cache import Cache
+from runtime.client import Client
+from runtime.objects import Key, Object
+from runtime.tasks import for_each
+
+EVICT, SURGE, BLOCK, SKIP = "evict", "surge", "block", "skip"
+
+_KINDS: tuple[type[Object], ...] = (
+    *(PodDisruptionBudget, ReplicaSet, Deployment, StatefulSet, RoleBasedGroup),
+    *(PersistentVolumeClaim, Surge, Namespace),
+)
+_MOST_NAMESPACES_APART = 8
+"""With more than this, one list of the whole cluster is cheaper than one for each."""
+_NAMES_IN_A_SELECTOR = 1000
+
+
+class Row(NamedTuple):
+    pod: Pod
+    workload: str
+    action: str
+    why: Why
+    extra: Amounts = {}
+    """What its replacement asks for. For a group, a whole spare, shown on one pod of the instance."""
+
+
+async def read(client: Client, node_names: Collection[str], now: datetime) -> list[Row]:
+    """Raises SetupError for a node that does not exist."""
+    cache, nodes, pods = Cache(), list[Node](), dict[Key, Pod]()
+
+    async def read_node(name: str) -> None:
+        if not name or (node := await client.get(Node, cluster_key(name))) is None:
+            raise errors.SetupError(f"there is no node {name!r}")
+        nodes.append(node)
+        on_node = await client.list(SizedPod, fields=f"spec.nodeName={node.metadata.name}")
+        pods.update((pod.key, pod) for pod in on_node)
+
+    await for_each(node_names, read_node)
+    cache.load(Node, nodes)
+    namespaces = {key.namespace for key in pods}
+    scopes = namespaces if len(namespaces) <= _MOST_NAMESPACES_APART else {""}
+    await snapshot.load(cache, client, _KINDS, scopes)
+    cache.load(Pod, pods.values())
+
+    # Only an instance that would surge needs its pods on other nodes: for their size and their volumes.
+    rows = list(plan(cache, node_names, now))
+    instances = sorted({instance_of(row.pod) for row in rows if row.action == SURGE} - {""})
+    for start in range(0, len(instances), _NAMES_IN_A_SELECTOR):
+        selector = f"{labels.INSTANCE_NAME} in ({','.join(instances[start : start + _NAMES_IN_A_SELECTOR])})"
+        pods.update(
+            (pod.key, pod) for pod in await snapshot.list_in(client, SizedPod, scopes, labels=selector)
+        )
+    cache.load(Pod, pods.values())
+    return list(plan(cache, node_names, now)) if instances else rows
+
+
+def plan(cache: Cache, node_names: Collection[str], now: datetime) -> Iterator[Row]:
+    """Takes the pods in turn, each eviction using up some of its budget's room."""
+    spent = Counter[Key]()
+    sized_instances = set[tuple[str, str]]()
+    pods = [pod for name in set(node_names) for pod in cache.find(PODS_BY_NODE, name)]
+    for pod in sorted(pods, key=lambda pod: (pod.spec.node_name, pod.key)):
+        subject = subject_of(cache, pod, now)
+        action, why = _action(subject, spent)
+        if action == EVICT and pod.ready and is_live(pod):
+            spent.update(budget.key for budget in subject.budgets)
+        replaced: Sequence[Pod] = ()
+        if action == SURGE and not subject.instance:
+            replaced = () if is_held(pod) else (pod,)
+        elif (
+            action == SURGE
+            and (instance := (pod.metadata.namespace, subject.instance)) not in sized_instances
+        ):
+            sized_instances.add(instance)
+            replaced = instance_pods(cache, subject.workload, pod)
+        workload = f"{subject.reference.kind}/{subject.reference.name}" if subject.reference else ""
+        yield Row(
+            pod, workload, action, why, total(p.requests() for p in replaced if isinstance(p, SizedPod))
+        )
+
+
+def _action(subject: Subject, spent: Counter[Key]) -> tuple[str, Why]:
+    if not is_drained(subject.pod):
+        return SKIP, Why("StaysOnNode", "Drainers leave DaemonSet and static pods where they are.")
+    if subject.reference is None and is_live(subject.pod) and assess(subject).outcome is Outcome.EVICT:
+        return BLOCK, Why("Unmanaged", "Nothing would make the pod again, so kubectl drain needs --force.")
+    left = tuple(_after(budget, spent[budget.key]) for budget in subject.budgets)
+    outcome, why, _ = assess(replace(subject, budgets=left))
+    if outcome is Outcome.BLOCK and assess(subject).outcome is Outcome.EVICT:
+        return EVICT, Why("AfterOthers", "It goes once the pods evicted before it are Ready elsewhere.")
+    if outcome is Outcome.MOVE:
+        return EVICT, Why(why.reason, f"Its role's instances go one at a time, with no spare. {why.message}")
+    actions = {Outcome.SURGE: SURGE, Outcome.BLOCK: BLOCK}
+    return actions.get(outcome, EVICT), why
+
+
+def _after(budget: PodDisruptionBudget, evictions: int) -> PodDisruptionBudget:
+    allowed = max(0, budget.status.disruptions_allowed - evictions)
+    return structs.replace(budget, status=structs.replace(budget.status, disruptions_allowed=allowed))

@@ -1,0 +1,138 @@
+"""How far a Surge's replacement or spare has come, and whether the caps let it start."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from controllers.api import labels
+from controllers.api.core import Deployment, Pod
+from controllers.api.group import RoleBasedGroup
+from controllers.api.surge import RELEASED, SPARE_FOR, Phase, Surge
+from controllers.family import Family, family_of, is_held, is_live, ready_since
+from controllers.surge.subject import Subject
+from controllers.surge.verdict import Why
+from runtime.cache import Cache
+from runtime.schema import scaled
+from runtime.store import Index
+
+SURGES_BY_WORKLOAD = Index(Surge, lambda surge: (surge.spec.workload.uid,))
+SURGES_BY_PHASE = Index(Surge, lambda surge: (surge.status.phase,))
+_PODS_BY_SURGE = Index(
+    Pod, lambda pod: [uid for key in (SPARE_FOR, RELEASED) if (uid := pod.metadata.labels.get(key))]
+)
+
+NO_ROOM = frozenset({"Unschedulable", "NotCreated"})
+CLUSTER_LIMIT = "ClusterLimit"
+_DEFAULT_MAX_SURGE = "25%"
+
+
+class Progress(NamedTuple):
+    why: Why = Why("Starting", "The replacement is not Ready yet.")
+    replacement: str = ""
+    available_since: datetime | None = None
+    """Set once the old pod may go."""
+    changes_at: datetime | None = None
+    """When this changes by the passing of time alone."""
+
+
+def progress_of(cache: Cache, surge: Surge, subject: Subject, now: datetime) -> Progress:
+    if isinstance(subject.workload, RoleBasedGroup):
+        uid = surge.metadata.uid
+        spare = [pod for pod in marked_pods(cache, surge) if pod.metadata.labels.get(SPARE_FOR) == uid]
+        return spare_progress(surge, subject.pod, spare, subject.workload.status.spare_refusals.get(uid))
+    if is_held(subject.pod):
+        return replacement_progress(family_of(cache, subject.pod), subject.pod, now)
+    return Progress()
+
+
+def marked_pods(cache: Cache, surge: Surge) -> list[Pod]:
+    """The live pods that are a spare for this Surge, or were released by it."""
+    found = cache.find(_PODS_BY_SURGE, surge.metadata.uid)
+    return [pod for pod in found if is_live(pod) and pod.metadata.namespace == surge.metadata.namespace]
+
+
+def surges_of(cache: Cache, namespace: str, workload_uid: str) -> list[Surge]:
+    return [s for s in cache.find(SURGES_BY_WORKLOAD, workload_uid) if s.metadata.namespace == namespace]
+
+
+def replacement_progress(family: Family, held: Pod, now: datetime) -> Progress:
+    replacement = family.replacements(now).get(held.metadata.uid)
+    if replacement is None:
+        for replica_set in family.replica_sets:
+            failure = replica_set.status.condition("ReplicaFailure")
+            if failure and failure.status == "True":
+                return Progress(Why("NotCreated", failure.message))
+        return Progress()
+    name, node = replacement.metadata.name, replacement.spec.node_name
+    if family.covers(replacement, now):
+        why = Why("ReplacementAvailable", f"{name} is available on {node}. The eviction's next retry passes.")
+        return Progress(why, name, family.available_from(replacement))
+    if node in family.draining:
+        message = f"{name} is on {node}, which is draining too. Does the pod tolerate the drain's taint?"
+        return Progress(Why("ReplacementDraining", message), name)
+    return Progress(_why_unready([replacement]), name, changes_at=family.available_from(replacement))
+
+
+def spare_progress(surge: Surge, old: Pod, spare: Sequence[Pod], refusal: str | None) -> Progress:
+    name = spare[0].metadata.labels.get(labels.INSTANCE_NAME, "") if spare else ""
+    if old.metadata.labels.get(RELEASED) == surge.metadata.uid:
+        since = max(filter(None, (surge.status.phase_time, *map(ready_since, spare))), default=None)
+        cover = f"Spare instance {name} is available. " if name else ""
+        return Progress(Why("InstanceReleased", f"{cover}The eviction's next retry passes."), name, since)
+    return Progress(Why("NotCreated", refusal) if refusal else _why_unready(spare), name)
+
+
+def _why_unready(pods: Sequence[Pod]) -> Why:
+    for pod in sorted(pods, key=lambda pod: pod.metadata.name):
+        scheduled = pod.status.condition("PodScheduled")
+        if scheduled and scheduled.status == "False" and scheduled.reason != "SchedulingGated":
+            return Why("Unschedulable", f"{pod.metadata.name} cannot be scheduled: {scheduled.message}")
+    return Progress().why
+
+
+def cap_of(subject: Subject) -> int:
+    """How many of the workload's pods, or of the role's instances, may surge at once."""
+    max_surge: int | str = _DEFAULT_MAX_SURGE
+    if role := subject.role:
+        max_surge = role.rolling_update.max_surge
+    elif isinstance(subject.workload, Deployment):
+        max_surge = subject.workload.spec.strategy.rolling_update.max_surge
+    return max(1, scaled(max_surge, subject.replicas, round_up=True))
+
+
+def why_queued(cache: Cache, surge: Surge, subject: Subject, limit: int, now: datetime) -> Why | None:
+    """The cap that keeps the Surge from starting, if one does."""
+    if is_held(subject.pod):
+        return None
+    siblings = [
+        other
+        for other in surges_of(cache, surge.metadata.namespace, surge.spec.workload.uid)
+        if other.under_way and other.spec.role == surge.spec.role
+    ]
+    if subject.instance and any(other.spec.instance == subject.instance for other in siblings):
+        return Why("SameInstance", "Another Surge is already moving this instance.")
+    cap = cap_of(subject)
+    # A held pod would wait for ever on a replacement whose own node is being drained, and the reverse.
+    if len(siblings) >= cap and _replaces_a_pod_elsewhere(cache, subject, now):
+        return None if len(siblings) < 2 * cap else _max_surge(cap)
+    if len(siblings) >= cap:
+        return _max_surge(cap)
+    if sum(len(cache.find(SURGES_BY_PHASE, phase)) for phase in Phase.UNDER_WAY) >= limit:
+        return Why(CLUSTER_LIMIT, f"Waiting its turn: the cluster's limit is {limit} surges at once.")
+    return None
+
+
+def _max_surge(cap: int) -> Why:
+    return Why("MaxSurge", f"Waiting its turn: the workload's maxSurge allows {cap} at once.")
+
+
+def _replaces_a_pod_elsewhere(cache: Cache, subject: Subject, now: datetime) -> bool:
+    if subject.home is None:
+        return False
+    family = family_of(cache, subject.pod)
+    replacements = family.replacements(now)
+    return any(
+        replacements.get(held.metadata.uid) == subject.pod
+        and held.spec.node_name != subject.pod.spec.node_name
+        for held in family.held
+    )

@@ -1,0 +1,161 @@
+"""Undoes every surge and removes what would otherwise wait for an operator that has gone."""
+
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import partial
+from typing import NamedTuple
+
+import anyio
+
+from controllers import handover
+from controllers.api import labels
+from controllers.api.core import Deployment, Node, Pod, PodDisruptionBudget, ReplicaSet
+from controllers.api.group import RoleBasedGroup
+from controllers.api.surge import HELD_FROM, OWN_BUDGET, RELEASED, SPARE_FOR, Surge
+from controllers.api.teardown import FINALIZER
+from controllers.family import is_live
+from controllers.surge import snapshot
+from controllers.surge.subject import Subject, instance_of
+from runtime import errors, finalizers
+from runtime.cache import Cache
+from runtime.client import Client
+from runtime.clock import Clock
+from runtime.objects import Key, Object
+from runtime.tasks import for_each
+
+_POLL_SECONDS = 1.0
+_VERBS = {
+    handover.Step.RESTORE: "hand back",
+    handover.Step.RETIRE: "delete superseded",
+    handover.Step.LET_GO: "unmark",
+}
+
+
+class Change(NamedTuple):
+    verb: str
+    obj: Object
+    make: Callable[[], Awaitable[object]] | None = None
+    """None for something that is left as it is."""
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Release:
+    client: Client
+    namespaces: Collection[str]
+    """The namespace "" stands for all of them."""
+    report: Callable[[Change], None]
+    clock: Clock
+    dry_run: bool = False
+
+    async def run(self, timeout: timedelta) -> bool:
+        """False if a pod could not be given back in time. It then serves on, and all else is released."""
+        cache = await self._read(self.namespaces)
+        await snapshot.load(cache, self.client, (RoleBasedGroup, PodDisruptionBudget), self.namespaces)
+        await for_each(list(self._group_changes(cache)), self._make)
+        with_pods = await self._hand_back_all(cache, timeout)
+        await self._remove_spares(cache)
+        for surge in cache.list(Surge):
+            await for_each(list(self._finalizer_changes(surge)), self._make)
+            if surge.key not in with_pods:  # it may be the pod's only owner
+                await self._make(Change("delete", surge, partial(self.client.delete, surge)))
+        return not with_pods
+
+    async def _read(self, namespaces: Collection[str]) -> Cache:
+        cache = Cache()
+        # A node's mark only lengthens the wait for a drainer, and a Role cannot grant the reading of it.
+        cache.load(Node, ())
+        await snapshot.load(cache, self.client, (Pod, ReplicaSet, Deployment, Surge), namespaces)
+        return cache
+
+    async def _make(self, change: Change) -> None:
+        if change.make and not self.dry_run:
+            with suppress(errors.NotFound):
+                await change.make()
+        self.report(change)
+
+    async def _hand_back_all(self, cache: Cache, timeout: timedelta) -> set[Key]:
+        """Returns the pods that are still held."""
+        give_up = self.clock.now() + timeout
+        while True:
+            waiting = {pod.key: left for pod in _marked(cache) if (left := await self._hand_back(cache, pod))}
+            if not waiting or self.dry_run or self.clock.now() >= give_up:
+                for change in waiting.values():
+                    self.report(change)
+                return set(waiting)
+            await anyio.sleep(_POLL_SECONDS)
+            cache = await self._read({key.namespace for key in waiting})
+
+    async def _hand_back(self, cache: Cache, pod: Pod) -> Change | None:
+        now = self.clock.now()
+        step = handover.next_step(cache, pod, now)
+        if isinstance(step, handover.Waiting):
+            if not (self.dry_run and step.reason == handover.WAITING_FOR_DRAINER):
+                return Change("keep holding", pod, note=step.message)
+            step = handover.Step.RESTORE
+        try:
+            await self._make(
+                Change(_VERBS[step], pod, partial(handover.hand_back, cache, self.client, pod.key, now))
+            )
+        except errors.Conflict:
+            return Change("keep holding", pod, note="It keeps changing.")
+        return None
+
+    def _group_changes(self, cache: Cache) -> Iterator[Change]:
+        for budget in cache.list(PodDisruptionBudget):
+            if OWN_BUDGET in budget.metadata.labels:
+                yield Change("delete", budget, partial(self.client.delete, budget))
+        for group in cache.list(RoleBasedGroup):
+            yield from self._finalizer_changes(group)
+
+    async def _remove_spares(self, cache: Cache) -> None:
+        marks = {SPARE_FOR, RELEASED}
+        namespaces = {pod.metadata.namespace for pod in cache.list(Pod) if marks & pod.metadata.labels.keys()}
+        released = any(RELEASED in pod.metadata.labels for pod in cache.list(Pod))
+        if released and not self.dry_run:
+            # A drainer that is still retrying takes the released instance now, and its spare must then stay.
+            await anyio.sleep(handover.RETRY_AFTER_UNCORDON.total_seconds())
+        await snapshot.load(cache, self.client, (Pod,), namespaces)
+        for group in cache.list(RoleBasedGroup):
+            await for_each(list(self._spare_changes(group, cache.owned(Pod, group))), self._make)
+
+    def _spare_changes(self, group: RoleBasedGroup, pods: list[Pod]) -> Iterator[Change]:
+        pods = [pod for pod in pods if is_live(pod)]
+        needed = spares_in_use(group, pods)
+        for pod in pods:
+            if SPARE_FOR in pod.metadata.labels and instance_of(pod) in needed:
+                yield Change("keep spare", pod, note="It stands in for an instance that is away.")
+            elif SPARE_FOR in pod.metadata.labels:
+                yield Change("delete spare", pod, partial(self.client.delete, pod))
+            elif RELEASED in pod.metadata.labels:
+                unlabel = {"metadata": {"labels": {RELEASED: None}}}
+                yield Change("unmark", pod, partial(self.client.patch, pod, unlabel))
+
+    def _finalizer_changes(self, obj: Object) -> Iterator[Change]:
+        if FINALIZER in obj.metadata.finalizers:
+            yield Change(
+                "remove finalizer from", obj, partial(finalizers.remove, self.client, obj, FINALIZER)
+            )
+
+
+def spares_in_use(group: RoleBasedGroup, pods: list[Pod]) -> set[str]:
+    """The spare instances that their roles need, because fewer than `replicas` others are Ready."""
+    instances = defaultdict[str, list[Pod]](list)
+    for pod in pods:
+        instances[instance_of(pod)].append(pod)
+    spares, ready = defaultdict[str, list[Subject]](list), defaultdict[str, int](int)
+    for members in instances.values():
+        subject = Subject(members[0], workload=group)
+        role_name = members[0].metadata.labels.get(labels.ROLE_NAME, "")
+        if any(SPARE_FOR in pod.metadata.labels for pod in members):
+            spares[role_name].append(subject)
+        elif subject.role and len(members) >= subject.role.size and all(pod.ready for pod in members):
+            ready[role_name] += 1
+    return {spare.instance for name, some in spares.items() for spare in some if ready[name] < spare.replicas}
+
+
+def _marked(cache: Cache) -> list[Pod]:
+    return [pod for pod in cache.list(Pod) if HELD_FROM in pod.metadata.annotations and is_live(pod)]

@@ -1,0 +1,33 @@
+"""A cache filled by plain lists, for the commands that run once."""
+
+from collections.abc import Collection, Sequence
+
+from runtime import errors
+from runtime.cache import Cache
+from runtime.client import Client
+from runtime.objects import Object
+from runtime.store import T
+from runtime.tasks import for_each
+
+
+async def list_in(client: Client, kind: type[T], namespaces: Collection[str], *, labels: str = "") -> list[T]:
+    """The namespace "" stands for all of them. A kind whose CRD is not installed has no objects."""
+    found: list[T] = []
+
+    async def add(namespace: str) -> None:
+        try:
+            found.extend(await client.list(kind, namespace, labels=labels))
+        except errors.NotFound:
+            return
+
+    await for_each(namespaces, add)
+    return found
+
+
+async def load(
+    cache: Cache, client: Client, kinds: Sequence[type[Object]], namespaces: Collection[str]
+) -> None:
+    async def load_kind(kind: type[Object]) -> None:
+        cache.load(kind, await list_in(client, kind, namespaces if kind.resource.namespaced else [""]))
+
+    await for_each(kinds, load_kind)

@@ -1,0 +1,145 @@
+"""Everything that decides what evicting one pod would do, read from the cache in one place."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from controllers.api import labels
+from controllers.api.core import (
+    PODS_BY_NODE,
+    Deployment,
+    Namespace,
+    PersistentVolumeClaim,
+    Pod,
+    PodDisruptionBudget,
+    ReplicaSet,
+    StatefulSet,
+    cluster_key,
+)
+from controllers.api.durations import parse_duration
+from controllers.api.group import Role, RoleBasedGroup
+from controllers.api.surge import DEADLINE, OWN_BUDGET, RELEASED, OptIn, WorkloadReference, opt_in
+from controllers.family import family_of, home_of, is_held, is_kind, is_live, resolve, workload_of
+from runtime.cache import Cache
+from runtime.objects import Key, Object
+
+
+@dataclass(frozen=True)
+class Subject:
+    pod: Pod
+    reference: WorkloadReference | None = None
+    workload: Object | None = None
+    """The object that `reference` names. For a kind that is not cached, the pod's ReplicaSet stands in."""
+    home: ReplicaSet | None = None
+    budgets: tuple[PodDisruptionBudget, ...] = ()
+    """The users' PDBs that select the pod."""
+    namespace: Namespace | None = None
+    claims: tuple[PersistentVolumeClaim, ...] = ()
+    covered: bool = False
+    """Its replacement is available, or its instance has been released."""
+
+    @property
+    def opt_in(self) -> OptIn:
+        return opt_in(*self.budgets, self.workload, self.namespace)
+
+    @property
+    def role(self) -> Role | None:
+        if not isinstance(self.workload, RoleBasedGroup):
+            return None
+        return self.workload.spec.role(self.pod.metadata.labels.get(labels.ROLE_NAME, ""))
+
+    @property
+    def instance(self) -> str:
+        return instance_of(self.pod)
+
+    @property
+    def replicas(self) -> int:
+        """The pods that the workload wants, or the instances that the role does."""
+        if isinstance(self.workload, RoleBasedGroup) and (role := self.role):
+            # A scaling adapter's count shows only in the status.
+            status = self.workload.status.role(role.name)
+            return (status and status.desired_replicas) or role.replicas
+        return self.workload.spec.replicas if isinstance(self.workload, Deployment | ReplicaSet) else 0
+
+    def deadline(self, default: timedelta) -> timedelta:
+        for source in (*self.budgets, self.workload, self.namespace):
+            if source is not None and DEADLINE in source.metadata.annotations:
+                try:
+                    return parse_duration(source.metadata.annotations[DEADLINE])
+                except ValueError:  # reported in an Event on the object
+                    break
+        return default
+
+
+def subject_of(cache: Cache, pod: Pod, now: datetime) -> Subject:
+    namespace, reference, home = pod.metadata.namespace, workload_of(cache, pod), home_of(cache, pod)
+    workload: Object | None = (
+        resolve(cache, Deployment, namespace, reference)
+        or resolve(cache, RoleBasedGroup, namespace, reference)
+        or resolve(cache, StatefulSet, namespace, reference)
+        or (None if is_kind(reference, Deployment) else home)
+    )
+    if is_held(pod):
+        family = family_of(cache, pod)
+        covered = family.covers(family.replacements(now).get(pod.metadata.uid), now)
+    else:
+        covered = isinstance(workload, RoleBasedGroup) and RELEASED in pod.metadata.labels
+    return Subject(
+        pod,
+        reference,
+        workload,
+        home,
+        tuple(users_budgets(cache, namespace, [pod])),
+        cache.get(Namespace, cluster_key(namespace)),
+        _claims(cache, namespace, instance_pods(cache, workload, pod) if instance_of(pod) else [pod]),
+        covered,
+    )
+
+
+def users_budgets(cache: Cache, namespace: str, pods: list[Pod]) -> list[PodDisruptionBudget]:
+    """The PDBs that select any of the pods, ours apart, by name."""
+    found = [
+        budget
+        for budget in cache.list(PodDisruptionBudget, namespace)
+        if OWN_BUDGET not in budget.metadata.labels
+        and any(budget.selects(pod.metadata.labels) for pod in pods)
+    ]
+    return sorted(found, key=lambda budget: budget.metadata.name)
+
+
+def instance_of(pod: Pod) -> str:
+    """The name of the pod's instance. Empty unless a group controls the pod."""
+    return (
+        pod.metadata.labels.get(labels.INSTANCE_NAME, "") if is_kind(pod.controller, RoleBasedGroup) else ""
+    )
+
+
+def instance_pods(cache: Cache, group: Object | None, pod: Pod) -> list[Pod]:
+    instance = instance_of(pod)
+    owned = cache.owned(Pod, group) if group else [pod]
+    return [other for other in owned if other.metadata.labels.get(labels.INSTANCE_NAME) == instance]
+
+
+def anchor_of(cache: Cache, pod: Pod) -> Pod:
+    """The pod that its Surge is named after: itself, or its instance's first Ready pod on the node."""
+    if not (instance := instance_of(pod)):
+        return pod
+    peers = (
+        other
+        for other in cache.find(PODS_BY_NODE, pod.spec.node_name)
+        if other.controller == pod.controller and instance_of(other) == instance and is_live(other)
+    )
+    return min(peers, key=lambda other: (not other.ready, other.metadata.name), default=pod)
+
+
+def _claims(cache: Cache, namespace: str, pods: Iterable[Pod]) -> tuple[PersistentVolumeClaim, ...]:
+    sources = (volume.persistent_volume_claim for pod in pods for volume in pod.spec.volumes)
+    names = sorted({source.claim_name for source in sources if source})
+    found = (cache.get(PersistentVolumeClaim, Key(namespace, name)) for name in names)
+    return tuple(claim for claim in found if claim)
+
+
+def is_drained(pod: Pod) -> bool:
+    """Drainers leave the pods of DaemonSets, and the mirrors of static pods, where they are."""
+    owner = pod.controller
+    return owner is None or owner.kind not in ("DaemonSet", "Node")

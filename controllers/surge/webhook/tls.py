@@ -1,0 +1,142 @@
+"""The webhook's serving certificate: one that is mounted, or its own, shared through a Secret."""
+
+import ssl
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import anyio
+import structlog
+from anyio.abc import TaskStatus
+
+from controllers.surge.webhook.certificate import Identity, expiry, is_fit, successor
+from metrics.surge import WebhookMetrics
+from runtime import errors
+from runtime.client import Client
+from runtime.clock import Clock
+from runtime.objects import Key, Meta, Model, Object, Resource
+
+REFRESH_SECONDS = 30.0
+_RETRY_SECONDS = 2.0
+_BUNDLE_TAKES_EFFECT_SECONDS = 2.0
+_FILES = ("tls.crt", "tls.key", "ca.crt")
+
+log = structlog.get_logger()
+
+
+class Secret(Object, frozen=True):
+    resource = Resource("v1", "Secret", "secrets")
+
+    data: dict[str, bytes] = {}
+
+
+class _ClientConfig(Model, frozen=True):
+    ca_bundle: bytes = b""
+
+
+class _Webhook(Model, frozen=True):
+    name: str
+    client_config: _ClientConfig = _ClientConfig()
+
+
+class WebhookConfiguration(Object, frozen=True):
+    resource = Resource(
+        "admissionregistration.k8s.io/v1",
+        "ValidatingWebhookConfiguration",
+        "validatingwebhookconfigurations",
+        False,
+    )
+
+    webhooks: tuple[_Webhook, ...] = ()
+
+
+@dataclass(frozen=True)
+class Mounted:
+    """A directory with tls.crt and tls.key, which someone else renews and has the API server trust."""
+
+    directory: Path
+
+    async def current(self, client: Client, clock: Clock) -> Identity:
+        certificate, key = [await anyio.Path(self.directory, name).read_bytes() for name in _FILES[:2]]
+        return Identity(certificate, key)
+
+
+@dataclass(frozen=True)
+class SelfManaged:
+    """Any replica renews it. Their writes are guarded by version, so all end up with the same one."""
+
+    secret: Key
+    configuration: str
+    hosts: tuple[str, ...]
+
+    async def current(self, client: Client, clock: Clock) -> Identity:
+        # Read first, so that a bundle from an older Secret cannot overwrite a newer one.
+        configuration = await client.get(WebhookConfiguration, Key("", self.configuration))
+        if configuration is None:
+            raise ValueError(f"there is no ValidatingWebhookConfiguration {self.configuration}")
+        secret = await client.get(Secret, self.secret)
+        identity = Identity(*(secret.data.get(name, b"") if secret else b"" for name in _FILES))
+        if not is_fit(identity, self.hosts, clock.now()):
+            identity = successor(identity, self.hosts, clock.now())
+            data = dict(zip(_FILES, identity, strict=True))
+            if secret is None:
+                await client.create(Secret, Secret(Meta(self.secret.name, self.secret.namespace), data))
+            else:
+                await client.patch(secret, {"data": data}, if_unchanged=True)
+        if stale := [w.name for w in configuration.webhooks if w.client_config.ca_bundle != identity.bundle]:
+            webhooks = [_Webhook(name, _ClientConfig(identity.bundle)) for name in stale]
+            await client.patch(configuration, {"webhooks": webhooks}, strategic=True, if_unchanged=True)
+        return identity
+
+
+def server_context(client_ca: Path | None) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    if client_ca is not None:
+        try:
+            context.load_verify_locations(client_ca)
+        except OSError as error:
+            raise errors.SetupError(f"cannot read a CA certificate from {client_ca}: {error}") from error
+        context.verify_mode = ssl.CERT_REQUIRED
+    return context
+
+
+async def keep_current(
+    context: ssl.SSLContext,
+    source: Mounted | SelfManaged,
+    client: Client,
+    clock: Clock,
+    metrics: WebhookMetrics,
+    *,
+    task_status: TaskStatus[None],
+) -> None:
+    """Loads each new certificate into `context`. It counts as started once there is one."""
+    served: Identity | None = None
+    while True:
+        pause = REFRESH_SECONDS
+        try:
+            if (identity := await source.current(client, clock)) != served:
+                if served is not None:  # or a review could fail open on a certificate not yet trusted
+                    await anyio.sleep(_BUNDLE_TAKES_EFFECT_SECONDS)
+                _load(context, identity)
+                metrics.certificate_expiry.set(expiry(identity.certificate).timestamp())
+                if served is None:
+                    task_status.started()
+                served = identity
+        except errors.Conflict:  # another replica was first
+            pause = 0.1
+        except (errors.KubeError, OSError, ValueError) as error:
+            if served is None and isinstance(source, Mounted):
+                message = f"cannot use tls.crt and tls.key in {source.directory}: {error}"
+                raise errors.SetupError(message) from error
+            log.warning("webhook certificate not refreshed", error=str(error))
+            pause = REFRESH_SECONDS if served else _RETRY_SECONDS
+        await anyio.sleep(pause)
+
+
+def _load(context: ssl.SSLContext, identity: Identity) -> None:
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(identity.certificate + b"\n" + identity.key)
+        file.flush()
+        # Tried on a spare first, since a failure leaves a context with a certificate and no key.
+        for each in (ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), context):
+            each.load_cert_chain(file.name, password="")
