@@ -122,6 +122,18 @@ class LocalCluster:
             issued = await api.request("POST", path, {"spec": {"expirationSeconds": 86400}})
         return str(issued["status"]["token"])
 
+    async def administrator_account(self, name: str) -> tuple[str, str]:
+        """The user name and token of a new service account that may do anything, under flow control."""
+        token = await self.service_account_token("default", name)
+        await self.kubectl(
+            "create",
+            "clusterrolebinding",
+            name,
+            "--clusterrole=cluster-admin",
+            f"--serviceaccount=default:{name}",
+        )
+        return f"system:serviceaccount:default:{name}", token
+
     async def install_crds(self, crds: Sequence[Json]) -> None:
         """Returns once they are served."""
         async with self.api() as api:
