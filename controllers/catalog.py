@@ -7,6 +7,9 @@ from typing import Any
 from prometheus_client import CollectorRegistry
 
 from controllers.finalizer import controller as finalizer
+from controllers.rbg import controller as rbg
+from controllers.rbg.render.gang import COSCHEDULING
+from controllers.rbg.render.ports import DEFAULT_RANGE
 from controllers.surge import controller as surge
 from controllers.surge.settings import Settings as SurgeSettings
 from runtime.controller import Controller
@@ -16,10 +19,15 @@ from runtime.finalizers import Strategy
 @dataclass(frozen=True)
 class Options:
     finalizer_strategy: Strategy = "patch"
+    scheduler_name: str = COSCHEDULING.name
+    ports: range = DEFAULT_RANGE
     surge: SurgeSettings = field(default_factory=SurgeSettings)
 
 
 _CATALOG: dict[str, Callable[[CollectorRegistry, Options], list[Controller[Any]]]] = {
+    "rbg": lambda registry, options: rbg.controllers(
+        registry, scheduler_name=options.scheduler_name, ports=options.ports
+    ),
     "surge": lambda registry, options: surge.controllers(registry, options.surge),
     "finalizer": lambda registry, options: finalizer.controllers(
         registry, strategy=options.finalizer_strategy

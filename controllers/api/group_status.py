@@ -8,6 +8,9 @@ READY = "Ready"
 ROLLING_UPDATE = "RollingUpdateInProgress"
 STALLED = "Stalled"
 
+PROGRESS_DEADLINE = "understudy.dev/progress-deadline"
+"""Annotation on a group: how long a role may make no progress before it is `Stalled`, such as `45m`."""
+
 
 class Progress(Model, frozen=True):
     """How far a role has come towards its revision. Present only while it is on the way."""
@@ -54,6 +57,8 @@ class InstanceRecord(Model, frozen=True):
 
 class GroupStatus(Status, frozen=True):
     observed_generation: int = 0
+    observed_switches: dict[str, str] = {}
+    """The annotations that were in force for this status. Editing one is no new generation."""
     role_statuses: tuple[RoleStatus, ...] = ()
     ready_instances: str = ""
     """Ready and desired instances by role, for `kubectl get`."""

@@ -8,7 +8,7 @@ from controllers import catalog, installation
 from runtime import flags, process
 from runtime.manager import Manager
 from runtime.watches import required_kinds
-from understudy import surge_options
+from understudy import group_options, surge_options
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -26,12 +26,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default=catalog.Options.finalizer_strategy,
         help="add finalizers by JSON Patch or by server-side apply (default: %(default)s)",
     )
+    group_options.add_flags(parser)
     surge_options.add_flags(parser)
 
 
 async def run(args: argparse.Namespace) -> int:
     registry = CollectorRegistry()
-    options = catalog.Options(finalizer_strategy=args.finalizer_strategy, surge=surge_options.settings(args))
+    options = catalog.Options(
+        finalizer_strategy=args.finalizer_strategy,
+        scheduler_name=args.scheduler_name,
+        ports=group_options.ports(args),
+        surge=surge_options.settings(args),
+    )
     controllers = catalog.build(registry, options, args.controllers)
     services = surge_options.services(args, registry) if "surge" in args.controllers else []
 

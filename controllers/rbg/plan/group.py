@@ -13,9 +13,10 @@ from controllers.rbg.plan.stateless import Stateless
 
 
 def plan_group(inputs: Inputs, memory: Memory) -> Plan:
+    """Plans for the pods that `memory` has last observed."""
+    _tidy(inputs, memory)
     roles = {role.name: role for role in inputs.spec.roles}
     plan = Plan(records={record.name: record for record in inputs.status.instances if record.role in roles})
-    _observe(inputs, memory)
     previous = {
         name: memory.roles.get(name) or inputs.status.role(name) or RoleStatus(name, 0, 0, 0)
         for name in roles
@@ -38,6 +39,7 @@ def plan_group(inputs: Inputs, memory: Memory) -> Plan:
         layout.rollout.advance(layout.take)
         recovery.heal(role)
         layout.grow()
+        recovery.forget_rebuilds(role)
         progress.report(role, layout.rollout)
 
     for name in roles:
@@ -53,9 +55,7 @@ def plan_group(inputs: Inputs, memory: Memory) -> Plan:
     return plan
 
 
-def _observe(inputs: Inputs, memory: Memory) -> None:
-    for gone in memory.census.update(inputs.pods):
-        memory.returning.setdefault(gone.role, {}).setdefault(gone.name, gone.revision)
+def _tidy(inputs: Inputs, memory: Memory) -> None:
     for role in memory.returning.keys() - inputs.blueprints.keys():
         del memory.returning[role]
     recent = inputs.now - QUIET_SECONDS

@@ -44,7 +44,6 @@ class Inputs:
     history: Callable[[str, str], Blueprint | None]
     """Finds an earlier blueprint by role and revision."""
     status: GroupStatus
-    pods: Sequence[Pod]
     now: float
     rules: Sequence[PolicyRule] = ()
     drains: Sequence[Drain] = ()
@@ -69,6 +68,11 @@ class Memory:
     """By role: the instances that paced scaling has allowed so far."""
     names: random.Random = field(default_factory=random.Random)
 
+    def observe(self, pods: Sequence[Pod]) -> None:
+        """Takes in all the pods that the group controls."""
+        for gone in self.census.update(pods):
+            self.returning.setdefault(gone.role, {}).setdefault(gone.name, gone.revision)
+
 
 class PatchPod(NamedTuple):
     pod: Pod
@@ -79,6 +83,8 @@ class PatchPod(NamedTuple):
 class Rebuild(NamedTuple):
     instance: str
     cause: str
+    evicted: bool
+    """A drain caused it, and no fault."""
 
 
 @dataclass

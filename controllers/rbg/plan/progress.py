@@ -16,16 +16,14 @@ _NOTES_SHOWN = 2
 
 
 def report(role: RolePass, rollout: Rollout) -> None:
-    """Adds the role to the plan's status, as it will be once the plan is carried out."""
+    """Adds the role to the plan's status, less what the plan takes down. A creation may yet be refused."""
     plan, revision = role.plan, role.revision
     desired = role.inputs.replicas[role.name]
     down = role.handled.union(each for each in role.troubled if not each.ready)
     ready = len(role.instances) - len(down)
     old = [each for each in role.instances.values() if each.revision != revision]
-    replicas = len(role.instances) - len(role.leaving) + len(role.created)
-    still_old = sum(each not in role.leaving for each in old) + sum(
-        r != revision for r in role.created.values()
-    )
+    replicas = len(role.instances) - len(role.leaving)
+    still_old = sum(each not in role.leaving for each in old)
 
     members_ready = len(rollout.members) - len(down.intersection(rollout.members))
     arrived = not rollout.pending and members_ready >= role.budget.replicas

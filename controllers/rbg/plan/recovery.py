@@ -14,16 +14,22 @@ from runtime.pacing import backoff
 
 
 def resume_rebuilds(role: RolePass) -> None:
-    """Deletes what is left of recorded rebuilds, and forgets those that are over."""
+    """Deletes what is left of recorded rebuilds, and notes those whose new pods exist."""
     for instance in sorted(role.leaving, key=lambda each: each.name):
         if instance.live:
             role.remove(instance)
     for record in role.records():
         found = role.instances.get(record.name)
         if record.revision and found and found.incarnation >= record.incarnation:
-            record = role.plan.records[record.name] = replace(record, revision="")
-        pending = record.revision or found in role.leaving or to_seconds(record.absent_until) > role.now
-        if not pending and not _recent_restarts(role, record):
+            role.plan.records[record.name] = replace(record, revision="")
+
+
+def forget_rebuilds(role: RolePass) -> None:
+    """Comes last: a pod created below the incarnation of a record that is still stored would be deleted."""
+    for record in role.records():
+        is_leaving = role.instances.get(record.name) in role.leaving
+        in_use = record.revision or is_leaving or to_seconds(record.absent_until) > role.now
+        if not in_use and not _recent_restarts(role, record):
             del role.plan.records[record.name]
 
 
@@ -76,7 +82,7 @@ def _heal(role: RolePass, instance: Instance) -> None:
 def _finish_eviction(role: RolePass, instance: Instance) -> None:
     """A drain is no fault of the instance, so it neither waits for the backoff nor adds to it."""
     if role.stateful:
-        _rebuild(role, instance, role.record_of(instance.name), "a pod was evicted")
+        _rebuild(role, instance, role.record_of(instance.name), "a pod was evicted", evicted=True)
     else:
         role.remove(instance)
 
@@ -99,12 +105,14 @@ def _rebuild_after_backoff(role: RolePass, instance: Instance, cause: str) -> bo
     return True
 
 
-def _rebuild(role: RolePass, instance: Instance, record: InstanceRecord, cause: str) -> None:
+def _rebuild(
+    role: RolePass, instance: Instance, record: InstanceRecord, cause: str, *, evicted: bool = False
+) -> None:
     revision = instance.revision or role.revision
     role.plan.records[instance.name] = replace(
         record, incarnation=instance.incarnation + 1, revision=revision
     )
-    role.plan.rebuilds.append(Rebuild(instance.name, cause))
+    role.plan.rebuilds.append(Rebuild(instance.name, cause, evicted))
     role.remove(instance)
 
 

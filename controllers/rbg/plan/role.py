@@ -59,8 +59,8 @@ class RolePass:
         """Instances whose next step is decided."""
         self.available = self._available()
         """Instances that serve, and that this plan has not spent."""
-        self.created: dict[str, str] = {}
-        """The revision of each instance that this plan starts."""
+        self.created: set[str] = set()
+        """The names of the instances that this plan starts."""
         self.spares_wanted = 0
         """Spares that exist or wait for room. They come before a rollout's surge."""
         self.notes: list[str] = []
@@ -146,7 +146,7 @@ class RolePass:
         blueprint = self.blueprint_of(revision)
         if blueprint is None or blueprint.stateful != self.stateful:
             blueprint = self.blueprint
-        self.created[name] = blueprint.revision
+        self.created.add(name)
         slots = [slot for slot in blueprint.slots if self.is_due(slot, blueprint, None)]
         self._order(blueprint, slots, name, ordinal, self.record_of(name).incarnation, spare_for, spare_of)
 

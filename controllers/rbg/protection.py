@@ -1,0 +1,97 @@
+"""Our own PodDisruptionBudget, and the Surges that a group obeys.
+
+The budget allows nothing: it asks for every pod that may be running. An instance leaves it by a label.
+"""
+
+from collections.abc import Mapping, Sequence
+
+from controllers.api import labels, names
+from controllers.api.core import BudgetSpec, Namespace, Pod, PodDisruptionBudget, cluster_key
+from controllers.api.group import RoleBasedGroup
+from controllers.api.surge import OPT_IN, OWN_BUDGET, RELEASED, Mode, Surge, opt_in
+from controllers.rbg.acceptance import Accepted
+from controllers.rbg.plan import Drain
+from controllers.rbg.provision import owned
+from controllers.rbg.render import PodOrder
+from runtime.cache import Cache
+from runtime.context import Context
+from runtime.objects import Key, Meta
+from runtime.selectors import LabelSelector, Requirement
+from runtime.store import Index
+
+_SURGES_BY_WORKLOAD = Index(Surge, lambda surge: (surge.spec.workload.uid,))
+_USERS_BUDGETS = Index(
+    PodDisruptionBudget,
+    lambda budget: () if OWN_BUDGET in budget.metadata.labels else (budget.metadata.namespace,),
+)
+
+
+class Protection:
+    """Which roles are opted in to surge, and which of those our budget covers."""
+
+    def __init__(self, cache: Cache, group: RoleBasedGroup, pods: Sequence[Pod]) -> None:
+        self._group = group
+        self._pods = pods
+        self._opted_in: set[str] = set()
+        self._covered: list[str] = []
+        namespace = cache.get(Namespace, cluster_key(group.metadata.namespace))
+        budgets = cache.find(_USERS_BUDGETS, group.metadata.namespace)
+        if not any(each and OPT_IN in each.metadata.annotations for each in (*budgets, group, namespace)):
+            return
+        budgets.sort(key=lambda budget: budget.metadata.name)
+        selected = [(budget, _selected_roles(budget, group, pods)) for budget in budgets]
+        for role in group.spec.roles:
+            users = [budget for budget, roles in selected if role.name in roles]
+            choice = opt_in(*users, group, namespace)
+            if choice.active:
+                self._opted_in.add(role.name)
+            # With two budgets on one pod, every eviction fails.
+            if choice.mode is Mode.ENABLED and not users:
+                self._covered.append(role.name)
+
+    def drains(self, cache: Cache) -> list[Drain]:
+        return [
+            Drain(surge.metadata.uid, spec.role, spec.instance, spec.pod.uid, surge.wants_spare)
+            for surge in (cache.find(_SURGES_BY_WORKLOAD, self._group.metadata.uid) if self._opted_in else ())
+            if (spec := surge.spec).role in self._opted_in
+            and surge.applies_to(self._group)
+            and (surge.wants_spare or surge.wants_move)
+        ]
+
+    async def keep_budget(self, ctx: Context, accepted: Accepted, creating: Sequence[PodOrder]) -> None:
+        """Call it before creating pods: a budget raised late would be open for a moment."""
+        group = self._group
+        key = Key(group.metadata.namespace, f"{group.metadata.name}-understudy")
+        if not self._covered or ctx.cache.unavailable(PodDisruptionBudget):
+            stored = ctx.cache.get(PodDisruptionBudget, key)
+            owner = stored.controller if stored else None
+            if stored and owner and owner.uid == group.metadata.uid and not stored.deleting:
+                await ctx.client.delete(stored)
+            return
+        covered = set(self._covered)
+        live = sum(not p.deleting and p.metadata.labels.get(labels.ROLE_NAME) in covered for p in self._pods)
+        coming = sum(order.blueprint.role in covered for order in creating)
+        # Never below the role's size, so that a rebuild or a rollout does not rewrite it.
+        whole = sum(
+            accepted.replicas[r.name] * r.size for r in accepted.group.spec.roles if r.name in covered
+        )
+        selector = LabelSelector(
+            {labels.GROUP_NAME: group.metadata.name},
+            (
+                Requirement(labels.ROLE_NAME, "In", tuple(sorted(covered))),
+                Requirement(RELEASED, "DoesNotExist"),
+            ),
+        )
+        spec = BudgetSpec(selector, max(whole, live + coming), unhealthy_pod_eviction_policy="AlwaysAllow")
+        tags = names.group_labels(*group.key) | {OWN_BUDGET: "true"}
+        await owned.ensure(ctx, group, PodDisruptionBudget(Meta(key.name, key.namespace, labels=tags), spec))
+
+
+def _selected_roles(budget: PodDisruptionBudget, group: RoleBasedGroup, pods: Sequence[Pod]) -> set[str]:
+    """A role with no pods yet is judged by the labels that they will all have."""
+    tags: list[Mapping[str, str]] = [pod.metadata.labels for pod in pods]
+    present = {each.get(labels.ROLE_NAME) for each in tags}
+    tags += (
+        names.role_labels(*group.key, role.name) for role in group.spec.roles if role.name not in present
+    )
+    return {each.get(labels.ROLE_NAME, "") for each in tags if budget.selects(each)}

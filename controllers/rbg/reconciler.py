@@ -1,0 +1,187 @@
+"""One pass over one group: observe, plan, store the status, and then write to pods."""
+
+import math
+from collections.abc import Sequence
+
+from controllers.api.core import Node, Pod, cluster_key
+from controllers.api.durations import parse_duration
+from controllers.api.group import RoleBasedGroup
+from controllers.api.group_status import PROGRESS_DEADLINE, RoleStatus
+from controllers.api.policy import CoordinatedPolicy
+from controllers.api.surge import is_draining
+from controllers.rbg import status
+from controllers.rbg.acceptance import Acceptance, Accepted, refusal_for
+from controllers.rbg.plan import Inputs, Memory, Plan, Stall, plan_group
+from controllers.rbg.plan.model import DEFAULT_PROGRESS_DEADLINE
+from controllers.rbg.protection import Protection
+from controllers.rbg.provision import Provisioner
+from controllers.rbg.refusals import Refusal
+from controllers.rbg.render import Invalid, PodOrder
+from controllers.rbg.revisions import History
+from controllers.rbg.writes import PodWriter
+from metrics.rbg import GroupMetrics
+from runtime.context import Context
+from runtime.objects import Json
+
+
+class GroupReconciler:
+    """Lives as long as its group does, and holds what this process remembers about it."""
+
+    def __init__(self, uid: str, provisioner: Provisioner, metrics: GroupMetrics) -> None:
+        self.uid = uid
+        self._provisioner = provisioner
+        self._metrics = metrics
+        self._memory = Memory()
+        self._acceptance = Acceptance(provisioner, self._memory)
+        self._status = status.StatusWriter()
+        self._writer = PodWriter()
+
+    async def reconcile(self, ctx: Context, group: RoleBasedGroup) -> float | None:
+        pods = ctx.cache.owned(Pod, group)
+        self._memory.observe(pods)
+        history = History(ctx, group, self._provisioner)
+        accepted, refusal = await self._acceptance.decide(ctx, group, pods, history)
+        refusals = [refusal] if refusal else []
+        if accepted is None:
+            plan = Plan(
+                roles=_stored_roles(group), records={each.name: each for each in group.status.instances}
+            )
+            await self._report(ctx, group, plan, refusals, outdated=None)
+            return self._next_pass(ctx, plan, refusals)
+
+        if group.status.observed_generation != group.metadata.generation:
+            # Accepting an edit took several requests, and a pod may have failed meanwhile.
+            self._memory.observe(pods := ctx.cache.owned(Pod, group))
+        protection = Protection(ctx.cache, accepted.group, pods)
+        policy = ctx.cache.get(CoordinatedPolicy, group.key)
+        plan = self._plan(ctx, accepted, history, protection, policy, frozen=refusal is not None)
+        orders = self._writer.creatable(ctx, group, plan)
+        creates: list[tuple[PodOrder, Json]] = []
+        try:
+            creates = await self._provisioner.pods(
+                ctx, accepted.group, pods, orders, accepted.replicas, policy
+            )
+        except Invalid as error:
+            # Nothing could be built again, so nothing is taken down.
+            refusals.append(refusal_for(error, ctx.now().timestamp()))
+            plan = self._plan(ctx, accepted, history, protection, policy, frozen=True)
+            plan.deletes, plan.rebuilds = [], []
+            plan.records = {each.name: each for each in group.status.instances}
+        try:
+            await protection.keep_budget(ctx, accepted, [order for order, _ in creates])
+        except Invalid as error:
+            taken = refusal_for(error, ctx.now().timestamp())
+            plan.stalls.append(taken.stall)
+            plan.wake_by(taken.retry_at)
+
+        # A rollout is over only once the pods that replace the last old ones exist.
+        await self._report(ctx, group, plan, refusals, outdated=plan.outdated or (None if creates else {}))
+        if not _is_being_deleted(ctx, group):
+            self._announce(ctx, group, plan)
+            refused = dict(self._writer.refusals)
+            await self._writer.write(ctx, creates, plan.deletes, plan.patches)
+            if self._writer.refusals != refused:
+                return 0  # a refused write has no echo to bring on the pass that reports it
+            if history.is_full:
+                await history.prune(self._revisions_in_use(plan))
+        return self._next_pass(ctx, plan, refusals)
+
+    def _plan(
+        self,
+        ctx: Context,
+        accepted: Accepted,
+        history: History,
+        protection: Protection,
+        policy: CoordinatedPolicy | None,
+        *,
+        frozen: bool,
+    ) -> Plan:
+        group, cache = accepted.group, ctx.cache
+        deadline, problem = _progress_deadline(group)
+        inputs = Inputs(
+            name=group.metadata.name,
+            spec=group.spec,
+            blueprints=accepted.resolved.blueprints,
+            replicas=accepted.replicas,
+            history=history.blueprint,
+            status=group.status,
+            now=ctx.now().timestamp(),
+            rules=policy.spec.policies if policy and not policy.deleting else (),
+            drains=protection.drains(cache),
+            is_draining=lambda node: is_draining(cache.get(Node, cluster_key(node))),
+            progress_deadline=deadline,
+            frozen=frozen,
+        )
+        plan = plan_group(inputs, self._memory)
+        plan.stalls += [problem] if problem else []
+        return plan
+
+    async def _report(
+        self,
+        ctx: Context,
+        group: RoleBasedGroup,
+        plan: Plan,
+        refusals: Sequence[Refusal],
+        *,
+        outdated: dict[str, str] | None,
+    ) -> None:
+        now, lanes = ctx.now().timestamp(), self._writer.refusals
+        # That a spare has no room is for its Surge to say: the group itself is as it should be.
+        obstacles = [*refusals, *(each for lane, each in lanes.items() if not lane.spare_for)]
+        report = status.report_of(
+            group,
+            plan,
+            obstacles=[each.stall for each in obstacles],
+            stalls=[each.stall for each in obstacles if each.stalls_at <= now],
+            spare_refusals={
+                lane.spare_for: each.stall.message for lane, each in lanes.items() if lane.spare_for
+            },
+            outdated=outdated,
+        )
+        if (due := await self._status.write(ctx, group, report)) is not None:
+            plan.wake_by(due)
+
+    def _announce(self, ctx: Context, group: RoleBasedGroup, plan: Plan) -> None:
+        for instance, cause, evicted in plan.rebuilds:
+            self._metrics.rebuilds.labels("eviction" if evicted else "failure").inc()
+            ctx.event(group, "ReCreateInstance", f"Rebuilding {instance}, since {cause}")
+            ctx.log.info("rebuilding instance", instance=instance, cause=cause)
+
+    def _revisions_in_use(self, plan: Plan) -> set[tuple[str, str]]:
+        by_role = self._memory.census.by_role
+        return (
+            {
+                (role, old)
+                for role in plan.outdated
+                for each in by_role[role].values()
+                for old in each.revisions
+            }
+            | {(role.name, role.stable_revision) for role in plan.roles if role.stable_revision}
+            | {(record.role, record.revision) for record in plan.records.values() if record.revision}
+        )
+
+    def _next_pass(self, ctx: Context, plan: Plan, refusals: Sequence[Refusal]) -> float | None:
+        now = ctx.now().timestamp()
+        moments = [each.next_change(now) for each in (*refusals, *self._writer.refusals.values())]
+        soonest = min([math.inf if plan.wake_at is None else plan.wake_at, *moments])
+        return None if soonest == math.inf else max(0.0, soonest - now)
+
+
+def _stored_roles(group: RoleBasedGroup) -> list[RoleStatus]:
+    if any(role.revision for role in group.status.role_statuses):
+        return list(group.status.role_statuses)
+    return [RoleStatus(role.name, 0, 0, 0, desired_replicas=role.replicas) for role in group.spec.roles]
+
+
+def _is_being_deleted(ctx: Context, group: RoleBasedGroup) -> bool:
+    """Storing the status can be the first news of it. Orphaned pods would otherwise look lost."""
+    latest = ctx.cache.get(RoleBasedGroup, group.key)
+    return latest is None or latest.deleting or latest.metadata.uid != group.metadata.uid
+
+
+def _progress_deadline(group: RoleBasedGroup) -> tuple[float, Stall | None]:
+    text = group.metadata.annotations.get(PROGRESS_DEADLINE)
+    try:
+        return parse_duration(text).total_seconds() if text else DEFAULT_PROGRESS_DEADLINE, None
+    except ValueError as error:
+        return DEFAULT_PROGRESS_DEADLINE, Stall("InvalidAnnotation", f"{PROGRESS_DEADLINE}: {error}")
