@@ -28,7 +28,7 @@ async def prepare(
 ) -> Sequence[PodOrder]:
     """Returns the orders that may be filled now, once the PodGroup is ready for them."""
     stored = next(iter(ctx.cache.owned(scheduler.kind, group)), None)
-    if not least and stored is None:
+    if (not least and stored is None) or ctx.cache.unavailable(scheduler.kind):
         return orders
     members = [_member(pod, group, scheduler) for pod in pods if not (pod.deleting or pod.finished)]
     if least:

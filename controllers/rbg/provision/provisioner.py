@@ -77,7 +77,13 @@ class Provisioner:
         memo = self._memo(ctx, group)
         if not isinstance(memo.outcome, Resolved):
             raise Invalid(*memo.outcome)
-        _report(ctx, group, memo, memo.outcome.warnings)
+        least = gang.minimums(group, ctx.cache.get(CoordinatedPolicy, group.key))
+        if least:
+            gang.check_scheduler(memo.outcome.blueprints.values(), least, self._scheduler)
+            gangs.require_crd(ctx, self._scheduler)
+        _report(
+            ctx, group, memo, (*memo.outcome.warnings, *gang.unused_options(group, least, self._scheduler))
+        )
         return memo.outcome
 
     def restore(
@@ -122,7 +128,8 @@ class Provisioner:
 
         Call it before deleting any of `pods`: it records where they ran.
         """
-        least = self._gang(ctx, group, policy)
+        # Without the CRD `resolve` stalls the group, but one that already runs must still heal.
+        least = {} if ctx.cache.unavailable(self._scheduler.kind) else gang.minimums(group, policy)
         steered = affinity.steered_roles(group)
         nodes = await history.record(ctx, group, steered, pods)
         orders = await gangs.prepare(ctx, group, self._scheduler, least, replicas, pods, orders)
@@ -134,15 +141,6 @@ class Provisioner:
             if order.blueprint.role in least:
                 gang.enlist(body, self._scheduler, group.metadata.name)
         return list(zip(orders, bodies, strict=True))
-
-    def _gang(self, ctx: Context, group: RoleBasedGroup, policy: CoordinatedPolicy | None) -> gang.Minimums:
-        memo, least = self._memo(ctx, group), gang.minimums(group, policy)
-        _report(ctx, group, memo, gang.unused_options(group, least, self._scheduler))
-        if least:
-            if isinstance(memo.outcome, Resolved):
-                gang.check_scheduler(memo.outcome.blueprints.values(), least, self._scheduler)
-            gangs.require_crd(ctx, self._scheduler)
-        return least
 
     def _memo(self, ctx: Context, group: RoleBasedGroup) -> _Memo:
         meta, profiles = group.metadata, _profiles(ctx.cache, group)

@@ -150,8 +150,12 @@ def misspelt_fields(group: RoleBasedGroup) -> list[Problem]:
     return [
         problem
         for path, template in _templates(group)
-        for problem in _check(template.get("spec"), POD_SPEC, (*path, "spec"))
+        for problem in misspelt_in_pod_spec(template.get("spec"), (*path, "spec"))
     ]
+
+
+def misspelt_in_pod_spec(spec: Any, path: Path) -> Iterator[Problem]:
+    return _check(spec, POD_SPEC, path)
 
 
 def _templates(group: RoleBasedGroup) -> Iterator[tuple[Path, dict[str, Any]]]:

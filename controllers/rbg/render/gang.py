@@ -11,10 +11,10 @@ from typing import Literal, NamedTuple
 from controllers.api import labels, names
 from controllers.api.group import RoleBasedGroup
 from controllers.api.podgroup import CoschedulingPodGroup, PodGroup, PodGroupSpec, VolcanoPodGroup
-from controllers.api.policy import CoordinatedPolicy
+from controllers.api.policy import CoordinatedPolicy, PolicyRule
 from controllers.rbg.render.blueprint import Blueprint
 from controllers.rbg.render.pods import PodOrder
-from controllers.rbg.render.problems import Invalid, Problem, pick_from, quoted
+from controllers.rbg.render.problems import Invalid, Path, Problem, pick_from, quoted
 from runtime.objects import Json, Meta
 
 
@@ -62,7 +62,7 @@ class Member(NamedTuple):
 
 
 def minimums(group: RoleBasedGroup, policy: CoordinatedPolicy | None) -> Minimums:
-    """Empty if the group has no gang. Raises `Invalid`, since a typo must not turn the gang off."""
+    """Empty if the group has no gang. A role whose minimum is misspelt needs all its instances."""
     found: dict[str, int | None] = {}
     if group.metadata.annotations.get(labels.GANG) == "true":
         found = dict.fromkeys(role.name for role in group.spec.roles)
@@ -71,15 +71,19 @@ def minimums(group: RoleBasedGroup, policy: CoordinatedPolicy | None) -> Minimum
             continue
         roles = [role.name for role in group.spec.roles if role.name in rule.roles]
         found = dict.fromkeys(roles) | found
-        for role, least in gang.min_replicas.items():
-            if role not in roles:
-                message = (
-                    f"minReplicas in rule {quoted(rule.name)} of the CoordinatedPolicy has {quoted(role)}"
-                )
-                message += ", which is not a role of both that rule and this group"
-                raise Invalid(Problem((), "InvalidPolicy", message, pick_from(role, roles)))
-            found[role] = max(least, found[role] or 0)
+        for role in gang.min_replicas.keys() & roles:
+            found[role] = max(gang.min_replicas[role], found[role] or 0)
     return found
+
+
+def stray_minimums(rule: PolicyRule, path: Path) -> Iterator[Problem]:
+    gang = rule.strategy.scheduling and rule.strategy.scheduling.gang
+    for role in gang.min_replicas if gang else ():
+        if role not in rule.roles:
+            where = (*path, "strategy", "scheduling", "gang", "minReplicas", role)
+            yield Problem(
+                where, "UnknownRole", f"the rule has no role {quoted(role)}", pick_from(role, rule.roles)
+            )
 
 
 def admitted(orders: Sequence[PodOrder], members: Sequence[Member], least: Minimums) -> Sequence[PodOrder]:

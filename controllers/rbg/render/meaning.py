@@ -5,12 +5,11 @@ upgrade, which the golden test forbids.
 """
 
 import hashlib
-import re
-from fractions import Fraction
 from typing import Any
 
 import msgspec
 
+from controllers.api.quantities import parse_quantity
 from runtime.objects import Json
 
 # Elsewhere an empty map means something: `emptyDir: {}` is a volume, and `namespaceSelector: {}` selects all.
@@ -38,12 +37,6 @@ _DEFAULTS: dict[str, Json] = {
     "fieldRef": {"apiVersion": "v1"},
     "volumeMounts": {"readOnly": False},
 }
-_QUANTITY = re.compile(r"(\d{1,30}(?:\.\d{0,30})?|\.\d{1,30})([KMGTPE]i|[mkMGTPE]?)")
-_MULTIPLIERS = (
-    {"": Fraction(1), "m": Fraction(1, 1000)}
-    | {suffix: Fraction(1000**power) for power, suffix in enumerate("kMGTPE", 1)}
-    | {f"{suffix}i": Fraction(1024**power) for power, suffix in enumerate("KMGTPE", 1)}
-)
 
 
 def without_nulls(value: Any) -> Any:
@@ -78,5 +71,5 @@ def digest(value: Any) -> str:
 
 
 def _amount(quantity: Any) -> Any:
-    match = _QUANTITY.fullmatch(str(quantity))
-    return str(Fraction(match[1]) * _MULTIPLIERS[match[2]]) if match else quantity
+    amount = parse_quantity(str(quantity))
+    return quantity if amount is None else str(amount)

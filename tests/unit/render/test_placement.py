@@ -99,9 +99,11 @@ class TestGang:
                 running, batch = running + members(now), [order for order in batch if order not in now]
         assert len(running) == 12
 
-    def test_a_misspelt_role_does_not_turn_the_minimum_off(self):
-        with pytest.raises(render.Invalid, match='did you mean "prefill"'):
-            gang.minimums(self.subject, policy("prefill", prefil=1))
+    def test_a_misspelt_minimum_is_reported_and_leaves_the_gang_whole(self):
+        misspelt = policy("prefill", prefil=1)
+        [problem] = gang.stray_minimums(misspelt.spec.policies[0], ())
+        assert problem.remedy == 'did you mean "prefill"?'
+        assert gang.minimums(self.subject, misspelt) == {"prefill": None, "decode": None}
 
     def test_a_policy_alone_gangs_only_its_roles(self):
         assert gang.minimums(group(standalone("a"), standalone("b")), policy("a")) == {"a": None}
