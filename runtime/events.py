@@ -57,6 +57,8 @@ class Recorder:
         self, controller: str, resource: Resource, about: Meta, reason: str, message: str, *, warning: bool
     ) -> None:
         """Never waits or fails: an Event is not worth holding up a reconcile for."""
+        if not self._api.may_write():
+            return
         message = message[:LONGEST_MESSAGE]
         series = _recall(
             self._series,

@@ -67,8 +67,7 @@ class WriteHistory:
         identical = last.identical + 1 if last.intent == write.intent else 1
         # A write to the status cannot have edited the spec.
         self_made = cause <= (Cause.SIBLING if write.subresource else Cause.EDIT)
-        # Once slowed down, a loop is woken by its timer, and must not be taken for cured.
-        unprompted = last.unprompted + 1 if self_made or last.unprompted >= LOOP_AFTER else 0
+        unprompted = last.unprompted + 1 if self_made else 0
         return _Streak(write.intent, identical, unprompted)
 
     def remember(self, write: Write, streak: _Streak) -> None:

@@ -56,7 +56,8 @@ class Informer(Generic[T]):
         self.unavailable = False
         """The server says that the kind is missing or forbidden."""
         self.heard_at = anyio.current_time()
-        self.undecodable: set[Key] = set()
+        self.undecodable: dict[Key, tuple[Object, str]] = {}
+        """The metadata of each such object, and what is wrong with it."""
         self._api = api
         self._store = store
         self._scope = scope
@@ -130,7 +131,7 @@ class Informer(Generic[T]):
             listed.update(self._take(raw).key for raw in page.items or ())
         assert version is not None
         self._store.finish_list(self._scope, version, listed)
-        self.undecodable &= listed
+        self.undecodable = {key: broken for key, broken in self.undecodable.items() if key in listed}
         self._must_list = False
         self._owed = 0
         self.heard_at = anyio.current_time()
@@ -198,7 +199,7 @@ class Informer(Generic[T]):
         except msgspec.DecodeError as error:
             raise errors.Undecodable(f"a watch event: {error}") from error
         if event.type == "DELETED":
-            self.undecodable.discard(obj.key)
+            self.undecodable.pop(obj.key, None)
             self._store.observe_deleted(obj)
         self._store.advance(self._scope, version_of(obj))
 
@@ -211,12 +212,12 @@ class Informer(Generic[T]):
             held = self._store.objects.get(broken.key)
             if held is not None and held.metadata.uid != broken.metadata.uid:
                 self._store.observe_deleted(broken)
-            self.undecodable.add(broken.key)
+            self.undecodable[broken.key] = broken, str(error)
             self._metrics.undecodable.labels(self._resource.plural).inc()
             log.error("object does not decode", kind=self._resource.kind, key=str(broken.key), why=str(error))
             self._on_undecodable(broken, str(error))
             return broken
         if self.undecodable:
-            self.undecodable.discard(obj.key)
+            self.undecodable.pop(obj.key, None)
         self._store.observe(obj)
         return obj

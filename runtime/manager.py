@@ -156,6 +156,7 @@ class Manager:
 
     async def _lead(self) -> None:
         self.runners = [Runner(controller, self._shared) for controller in self._controllers]
+        self.watches.report_undecodable()
         log.info("leading", controllers=[controller.name for controller in self._controllers])
         try:
             async with anyio.create_task_group() as term:

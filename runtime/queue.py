@@ -145,8 +145,10 @@ class Queue:
 
     def _due(self, key: Key) -> None:
         del self._timers[key]
+        # A held key's own writes are what is waiting, so a loop is not taken for cured.
+        cause = Cause.ECHO if key in self._held else Cause.OUTSIDE
         self._held.discard(key)
-        self.add(key)
+        self.add(key, cause=cause)
 
     def _put(self, work: Work) -> None:
         for priority, line in self._waiting.items():

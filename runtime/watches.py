@@ -67,6 +67,13 @@ class Watches:
             for informer in informers:
                 informer.catch_up()
 
+    def report_undecodable(self) -> None:
+        """Records the Events that a standby could not."""
+        for kind, informers in self.cache.informers.items():
+            for informer in informers:
+                for obj, why in informer.undecodable.values():
+                    self._report_undecodable(kind, obj, why)
+
     async def until_current(self, controller: Controller[Any]) -> None:
         """Returns once each kind that the controller reads is current, or optional and unavailable."""
         while self._behind and not (

@@ -105,3 +105,21 @@ async def test_edits_that_arrive_during_our_status_writes_are_no_loop(fake):
     fake.start(controller(report, conditions=["Ready"]))
     await fake.settle()
     assert fake.get(Thing, "a").status.seen_value == 2 * LOOP_AFTER - 1
+
+
+async def test_a_key_is_quick_again_once_its_loop_has_ended(fake):
+    async def reconcile(ctx, obj):
+        await (keep_note if obj.spec.value else count_in_note)(ctx, obj)
+
+    async def count_in_note(ctx, obj):
+        await ctx.ensure(obj, note(value=f"pass {fake.passes['things']}"))
+
+    fake.create(thing())
+    fake.start(controller(reconcile, watches=[Watch(Note)]))
+    await fake.advance(100, allow_hot_loops=True)
+    set_value(fake, "a", 1)
+    await fake.advance(2 * LONGEST_HOLD, allow_hot_loops=True)
+    for value in (2, 3):
+        set_value(fake, "a", value)
+        await fake.settle()
+        assert fake.get(Note, "a").data == {"value": str(value)}

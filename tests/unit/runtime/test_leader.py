@@ -151,3 +151,12 @@ async def test_there_are_never_two_leaders_and_in_the_end_there_is_one(fake, see
     await fake.advance(300)
     assert not any(overlaps)
     assert leaders() == 1
+
+
+async def test_an_undecodable_object_listed_before_the_lease_came_is_still_reported(fake):
+    fake.create(thing())
+    fake.patch("things", "a", {"spec": {"value": "text"}})
+    fake.faults.delay(1, kind=Lease)
+    fake.start(controller(Spy(fake.clock)), settings=ELECTED)
+    await fake.advance(2)
+    assert len(fake.events("Undecodable")) == 1
