@@ -6,12 +6,15 @@ from typing import Any
 
 from prometheus_client import CollectorRegistry
 
+from controllers.adapter import controller as adapter
 from controllers.finalizer import controller as finalizer
+from controllers.groupset import controller as groupset
 from controllers.rbg import controller as rbg
 from controllers.rbg.render.gang import COSCHEDULING
 from controllers.rbg.render.ports import DEFAULT_RANGE
 from controllers.surge import controller as surge
 from controllers.surge.settings import Settings as SurgeSettings
+from controllers.warmup import controller as warmup
 from runtime.controller import Controller
 from runtime.finalizers import Strategy
 
@@ -32,6 +35,9 @@ _CATALOG: dict[str, Callable[[CollectorRegistry, Options], list[Controller[Any]]
     "finalizer": lambda registry, options: finalizer.controllers(
         registry, strategy=options.finalizer_strategy
     ),
+    "adapter": lambda registry, options: adapter.controllers(registry),
+    "groupset": lambda registry, options: groupset.controllers(registry),
+    "warmup": lambda registry, options: warmup.controllers(registry),
 }
 NAMES = tuple(_CATALOG)
 

@@ -31,7 +31,7 @@ class AdapterStatus(Status, frozen=True):
     replicas: int = 0
     """The instances that exist."""
     ready_replicas: int = 0
-    selector: str = ""
+    selector: str | None = None
     """Selects one pod of each instance."""
     last_scale_time: datetime | None = None
     overridden_replicas: int | None = None

@@ -4,7 +4,9 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from controllers.api.group import API_VERSION, GroupSpec
+from controllers.api import labels
+from controllers.api.group import API_VERSION, GroupSpec, RoleBasedGroup
+from runtime import objects
 from runtime.objects import Model, Object, Resource, Status
 from runtime.schema import IntOrPercent
 
@@ -34,7 +36,7 @@ class GroupTemplate(Model, frozen=True):
 
 class SetRolloutStrategy(Model, frozen=True):
     max_unavailable: IntOrPercent = 1
-    """How many groups may be updating or unready at once."""
+    """How many groups may be updating or unready at once. A share rounds down, and the least is one."""
 
 
 class SetSpec(Model, frozen=True):
@@ -58,3 +60,15 @@ class RoleBasedGroupSet(Object, frozen=True):
 
     spec: SetSpec
     status: SetStatus = SetStatus()
+
+    def member(self, index: int) -> RoleBasedGroup:
+        """The group that the template gives for an index."""
+        template, name = self.spec.group_template, self.metadata.name
+        own = {labels.GROUPSET_NAME: name, labels.GROUPSET_INDEX: str(index)}
+        metadata = objects.Meta(
+            f"{name}-{index}",
+            self.metadata.namespace,
+            labels=template.all_labels | own,
+            annotations=template.all_annotations,
+        )
+        return RoleBasedGroup(metadata, template.spec)

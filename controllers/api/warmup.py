@@ -9,6 +9,9 @@ from controllers.api.group import API_VERSION, MAX_ROLES
 from runtime.objects import Json, Model, Object, Resource, Status
 from runtime.schema import Count, Positive, Rule, Text
 
+COMPLETED = "Completed"
+FAILED = "Failed"
+
 
 class SecretName(Model, frozen=True):
     name: Text
@@ -55,20 +58,16 @@ class TargetGroup(Model, frozen=True):
 
 
 class WarmupPolicies(Model, frozen=True):
-    rules: ClassVar[tuple[Rule, ...]] = (
-        Rule(
-            "!has(self.maxFailedNodes) || has(self.backoffLimitPerNode)",
-            "maxFailedNodes needs backoffLimitPerNode",
-        ),
-    )
-
     parallelism: Positive | None = None
     """How many nodes are warmed at once."""
-    backoff_limit_per_node: Count | None = None
-    """How many retries a node gets."""
+    backoff_limit_per_node: Count = 3
+    """How many retries a node gets before it is given up."""
     max_failed_nodes: Count | None = None
+    """The warmup fails once more nodes than this are given up."""
     global_timeout_seconds: Positive | None = None
+    """The warmup fails this long after its first pod was created."""
     ttl_seconds_after_finished: Count | None = None
+    """The warmup and its pods are deleted this long after it ends."""
 
 
 class WarmupSpec(Model, frozen=True):
@@ -86,6 +85,18 @@ class WarmupSpec(Model, frozen=True):
     tolerations: tuple[Json, ...] = ()
 
 
+class NodeRecord(Model, frozen=True):
+    """What became of a node's attempts. It outlives their pods."""
+
+    work: str
+    """A hash of the node's actions. When they change, the node starts over."""
+    succeeded: bool = False
+    failures: int = 0
+    cause: str = ""
+    """Why the last attempt failed."""
+    retry_at: datetime | None = None
+
+
 class WarmupStatus(Status, frozen=True):
     observed_generation: int = 0
     phase: str = ""
@@ -96,6 +107,12 @@ class WarmupStatus(Status, frozen=True):
     failed: int = 0
     start_time: datetime | None = None
     completion_time: datetime | None = None
+    nodes: dict[str, NodeRecord] = {}
+    """Only nodes on which an attempt has ended."""
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in (COMPLETED, FAILED)
 
 
 class Warmup(Object, frozen=True):

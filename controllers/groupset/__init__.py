@@ -1,0 +1,1 @@
+"""RoleBasedGroupSet: keeps identical groups, and updates them a few at a time."""

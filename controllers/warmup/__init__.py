@@ -1,0 +1,1 @@
+"""RoleBasedGroupWarmup: runs one pod on each target node, with bounded retries."""

@@ -1,0 +1,113 @@
+"""From a warmup's records and pods to its next status and the attempts to start. No I/O."""
+
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from controllers.api.core import Pod
+from controllers.api.warmup import COMPLETED, FAILED, NodeRecord, Warmup, WarmupStatus
+from controllers.warmup import pods
+from controllers.warmup.pods import Work
+from runtime.pacing import backoff
+
+FIRST_RETRY = 10.0
+LONGEST_RETRY = 300.0
+_LONGEST_CAUSE = 200
+
+
+class Plan(NamedTuple):
+    status: WarmupStatus
+    """Without conditions. Store it before deleting pods: it is all that then remembers their attempts."""
+    reason: str
+    message: str
+    start: list[tuple[str, int]]
+    """Nodes, each with the number of its attempt."""
+    running: set[str]
+    """The names of the pods that are still needed."""
+    wake_at: datetime | None
+
+
+def plan(warmup: Warmup, targets: Mapping[str, Work], owned: Mapping[str, Pod], now: datetime) -> Plan:
+    """`targets` are by node, and `owned` by the pod's name."""
+    policies = warmup.spec.policies
+    records: dict[str, NodeRecord] = {}
+    running: set[str] = set()
+    due: list[tuple[str, int]] = []
+    wake_times: list[datetime] = []
+    troubles: list[str] = []
+    succeeded = failed = 0
+    for node, work in sorted(targets.items()):
+        record = warmup.status.nodes.get(node)
+        if record is None or record.work != work.digest:
+            record = NodeRecord(work.digest)
+        pod = owned.get(pods.pod_name(warmup, node, work, record.failures))
+        stuck_on = ""
+        if pod and not record.succeeded and not pod.deleting:
+            verdict = pods.judge(pod, now)
+            record, stuck_on = _after(record, verdict, now), verdict.why
+            if verdict.succeeded or verdict.failed:
+                pod = None
+        if record.succeeded or record.failures:
+            records[node] = record
+        if why := stuck_on or record.cause:
+            troubles.append(f"{node}: {why[:_LONGEST_CAUSE]}")
+
+        if record.succeeded:
+            succeeded += 1
+        elif record.failures > policies.backoff_limit_per_node:
+            failed += 1
+        elif pod:
+            running.add(pod.metadata.name)
+            wake_times += [pods.gives_up_at(pod, now)] if stuck_on else []
+        elif record.retry_at and record.retry_at > now:
+            wake_times.append(record.retry_at)
+        else:
+            due.append((node, record.failures))
+
+    room = max(0, (policies.parallelism or len(targets)) - len(running))
+    start = [] if warmup.spec.paused else due[:room]
+    started = warmup.status.start_time or (now.replace(microsecond=0) if start else None)
+    status = WarmupStatus(
+        observed_generation=warmup.metadata.generation,
+        desired=len(targets),
+        active=len(running) + len(start),
+        succeeded=succeeded,
+        failed=failed,
+        start_time=started,
+        nodes=records,
+    )
+    deadline = None
+    if started and policies.global_timeout_seconds:
+        deadline = started + timedelta(seconds=policies.global_timeout_seconds)
+        wake_times.append(deadline)
+    phase, reason = _phase(warmup, status, timed_out=deadline is not None and now >= deadline)
+    message = "; ".join([f"{succeeded} of {len(targets)} nodes are warm", *troubles[:3]])
+    status = replace(status, phase=phase)
+    if status.finished:
+        status = replace(status, active=0, completion_time=now.replace(microsecond=0))
+        return Plan(status, reason, message, [], set(), None)
+    return Plan(status, reason, message, start, running, min(wake_times, default=None))
+
+
+def _after(record: NodeRecord, verdict: pods.Verdict, now: datetime) -> NodeRecord:
+    if verdict.succeeded:
+        return NodeRecord(record.work, succeeded=True, failures=record.failures)
+    if not verdict.failed:
+        return record
+    failures = record.failures + 1
+    wait = timedelta(seconds=backoff(failures, first=FIRST_RETRY, longest=LONGEST_RETRY))
+    retry_at = (now + wait).replace(microsecond=0)
+    return NodeRecord(record.work, failures=failures, cause=verdict.why[:_LONGEST_CAUSE], retry_at=retry_at)
+
+
+def _phase(warmup: Warmup, status: WarmupStatus, *, timed_out: bool) -> tuple[str, str]:
+    tolerated = warmup.spec.policies.max_failed_nodes
+    if tolerated is not None and status.failed > tolerated:
+        return FAILED, "MaxFailedNodesExceeded"
+    if status.succeeded + status.failed == status.desired:
+        return COMPLETED, "WarmupCompleted" if status.desired else "NoNodesMatched"
+    if timed_out:
+        return FAILED, "GlobalTimeoutExceeded"
+    return ("Paused", "Paused") if warmup.spec.paused else ("Running", "WarmupStarted")
