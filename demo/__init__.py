@@ -1,0 +1,1 @@
+"""A guided run of Understudy on a local cluster. Every claim that it prints is checked."""
