@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint bench e2e lock
+.PHONY: install demo test lint bench e2e manifests lock
 
 install: .venv/.installed
 
@@ -24,6 +24,14 @@ lint: install
 
 bench: install
 	$(BIN)/python -m bench $(ARGS)
+
+# Needs root on Linux. See docs/install.md.
+e2e: install
+	$(BIN)/python -m deploy.e2e
+
+# Regenerates the chart's CRDs and the plain manifest.
+manifests: install
+	$(BIN)/python deploy/render.py
 
 # Pins what the virtual environment holds now.
 lock:

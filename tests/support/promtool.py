@@ -1,4 +1,4 @@
-"""Prometheus and promtool: from PATH, or else unpacked from Debian's package, as conda-forge has no promtool."""
+"""Prometheus and promtool: from PATH, or else from Debian's package, as conda-forge has no promtool."""
 
 import fcntl
 import shutil

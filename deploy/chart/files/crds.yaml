@@ -447,6 +447,12 @@ spec:
                 - type
               observedGeneration:
                 type: integer
+              observedSwitches:
+                type: object
+                additionalProperties:
+                  type: string
+                description: The annotations that were in force for this status. Editing
+                  one is no new generation.
               roleStatuses:
                 type: array
                 items:
@@ -1761,6 +1767,8 @@ spec:
     schema:
       openAPIV3Schema:
         type: object
+        description: The record of one pod or instance being replaced before it is
+          evicted. It has the pod's name.
         properties:
           apiVersion:
             type: string
@@ -1780,6 +1788,8 @@ spec:
                     type: string
                   uid:
                     type: string
+                  apiVersion:
+                    type: string
                 required:
                 - kind
                 - name
@@ -1794,8 +1804,8 @@ spec:
                 required:
                 - name
                 - uid
-                description: The pod that is to leave. For a group, any one pod of
-                  the instance.
+                description: The pod that is to leave. For a group, the instance's
+                  first pod on the node.
               node:
                 type: string
               signal:
@@ -1814,12 +1824,18 @@ spec:
                   only where that can change the outcome.
               replicas:
                 type: integer
+                minimum: 0
+                maximum: 0
+                default: 0
                 description: Always 0. A PDB adds up the scale of its pods' controllers,
                   and a Surge can be one.
             required:
             - workload
             - pod
             - node
+            x-kubernetes-validations:
+            - rule: self.workload == oldSelf.workload && self.pod == oldSelf.pod
+              message: workload and pod cannot change
           status:
             type: object
             properties:
