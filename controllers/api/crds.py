@@ -11,7 +11,7 @@ from runtime.crds import AGE, Column, Scale, condition_column, definition
 from runtime.objects import Json
 
 INSTALL_COMMAND = "understudy crds | kubectl apply --server-side --field-manager=understudy -f -"
-"""Under its own manager, it conflicts with another operator's CRDs of these names instead of replacing them."""
+"""Under its own manager, it conflicts with another operator's CRDs instead of replacing them."""
 
 _READY = condition_column("Ready")
 # The message, since a reason outlives the stall and would still show when the condition is False.
