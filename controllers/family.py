@@ -5,17 +5,19 @@ All of it is worked out from the pods, so it is the same on every replica and af
 
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from typing import Annotated
+
+import msgspec
 
 from controllers.api.core import Deployment, Node, Pod, ReplicaSet
-from controllers.api.surge import HELD_FROM, HELD_SINCE, Surge, WorkloadReference, is_draining
+from controllers.api.surge import HELD_AT, HELD_FROM, Surge, WorkloadReference, is_draining
 from runtime.cache import Cache
-from runtime.objects import Key, Meta, Object, OwnerReference
+from runtime.objects import Key, Meta, Model, Object, OwnerReference
 from runtime.store import Index, T
 
 HELD_PODS = Index(Pod, lambda pod: (pod.metadata.namespace,) if HELD_FROM in pod.metadata.annotations else ())
 DRAINING_NODES = Index(Node, lambda node: (True,) if is_draining(node) else ())
 
-_CLOCK_SKEW = timedelta(seconds=30)
 _LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
 
 
@@ -67,6 +69,36 @@ def workload_of(cache: Cache, pod: Pod) -> WorkloadReference | None:
     return WorkloadReference(owner.kind, owner.name, owner.uid, owner.api_version) if owner else None
 
 
+_Time = Annotated[datetime, msgspec.Meta(tz=True)]
+
+
+class Moment(Model, frozen=True):
+    """When a pod was handed over. It tells the pods made since from the others, whatever our clock says."""
+
+    time: _Time = _LONG_AGO
+    newest: _Time = _LONG_AGO
+    """The latest creation time among the workload's pods."""
+    ties: tuple[str, ...] = ()
+    """The ends of the UIDs of the pods that had it, since it counts only whole seconds."""
+
+    @staticmethod
+    def of(held: Pod) -> "Moment":
+        try:
+            return msgspec.json.decode(held.metadata.annotations.get(HELD_AT, ""), type=Moment)
+        except msgspec.DecodeError:
+            return Moment()
+
+    @staticmethod
+    def among(pods: list[Pod], now: datetime) -> "Moment":
+        newest = max(map(_created, pods), default=_LONG_AGO)
+        return Moment(now, newest, tuple(_short_uid(pod) for pod in pods if _created(pod) == newest))
+
+    def precedes(self, pod: Pod) -> bool:
+        return _created(pod) > self.newest or (
+            _created(pod) == self.newest and _short_uid(pod) not in self.ties
+        )
+
+
 @dataclass(frozen=True)
 class Family:
     replicas: int
@@ -103,12 +135,11 @@ class Family:
         """
         if not self.held:
             return {}
-        began = _held_since(self.held[0]) - _CLOCK_SKEW
+        began = Moment.of(self.held[0])
 
-        def newness(pod: Pod) -> tuple[bool, datetime, bool, str]:
-            created = pod.metadata.creation_timestamp or _LONG_AGO
-            starting = created >= began and not self.is_available(pod, now)
-            return starting, created, pod.spec.node_name not in self.draining, pod.metadata.name
+        def newness(pod: Pod) -> tuple[bool, bool, datetime, bool, str]:
+            new, elsewhere = began.precedes(pod), pod.spec.node_name not in self.draining
+            return new, new and not self.is_available(pod, now), _created(pod), elsewhere, pod.metadata.name
 
         made = max(0, len(self.held) - max(0, self.replicas - len(self.pods)))
         newest = sorted(self.pods, key=newness, reverse=True)[:made]
@@ -133,13 +164,14 @@ def family_of(cache: Cache, pod: Pod) -> Family:
         deployment.spec.replicas if deployment else sum(each.spec.replicas for each in replica_sets),
         replica_sets,
         [own for each in replica_sets for own in cache.owned(Pod, each) if is_live(own)],
-        sorted(held, key=lambda other: (_held_since(other), other.metadata.name)),
+        sorted(held, key=lambda other: (Moment.of(other).time, other.metadata.name)),
         frozenset(node.metadata.name for node in cache.find(DRAINING_NODES, True)),
     )
 
 
-def _held_since(pod: Pod) -> datetime:
-    try:
-        return datetime.fromisoformat(pod.metadata.annotations.get(HELD_SINCE, "")).astimezone(UTC)
-    except ValueError:
-        return _LONG_AGO
+def _created(pod: Pod) -> datetime:
+    return pod.metadata.creation_timestamp or _LONG_AGO
+
+
+def _short_uid(pod: Pod) -> str:
+    return pod.metadata.uid[-12:]

@@ -7,9 +7,11 @@ from datetime import datetime, timedelta
 from enum import Enum, auto
 from typing import NamedTuple
 
+import msgspec
+
 from controllers.api.core import DELETION_COST, Deployment, Node, Pod, ReplicaSet
-from controllers.api.surge import HELD_FROM, HELD_SINCE, NUDGED, Surge
-from controllers.family import Family, family_of, home_of, is_held, is_kind, is_live, ready_since
+from controllers.api.surge import HELD_AT, HELD_FROM, NUDGED, Surge
+from controllers.family import Family, Moment, family_of, home_of, is_held, is_kind, is_live, ready_since
 from runtime.cache import Cache
 from runtime.client import Client
 from runtime.objects import Key, Object, OwnerReference
@@ -90,7 +92,9 @@ def next_step(cache: Cache, pod: Pod, now: datetime) -> Step | Waiting:
     return way_back(pod, home_of(cache, pod), family_of(cache, pod), cache.get(Surge, pod.key), now)
 
 
-async def hand_over(client: Client, pod: Pod, home: ReplicaSet, surge: Surge, now: datetime) -> None:
+async def hand_over(
+    cache: Cache, client: Client, pod: Pod, home: ReplicaSet, surge: Surge, now: datetime
+) -> None:
     """Gives the pod a controller that adds nothing to the scale that a PDB counts against."""
     owners = [owner for owner in pod.metadata.owner_references if not owner.controller]
     if (parent := home.controller) and is_kind(parent, Deployment):
@@ -100,7 +104,8 @@ async def hand_over(client: Client, pod: Pod, home: ReplicaSet, surge: Surge, no
         holder = surge.as_owner(controller=False)
         owners.append(OwnerReference(holder.api_version, holder.kind, holder.name, holder.uid, True))
         owners.append(home.as_owner(controller=False))
-    marks = {HELD_FROM: home.metadata.name, HELD_SINCE: now.isoformat()}
+    moment = Moment.among(family_of(cache, pod).pods, now)
+    marks = {HELD_FROM: home.metadata.name, HELD_AT: msgspec.json.encode(moment).decode()}
     await client.patch(
         pod, {"metadata": {"ownerReferences": owners, "annotations": marks}}, if_unchanged=True
     )
@@ -125,7 +130,7 @@ async def hand_back(cache: Cache, client: Client, key: Key, now: datetime) -> Wa
             await client.patch(replacement, {"metadata": {"annotations": {DELETION_COST: LOWEST_COST}}})
         others = [o for o in owners if not (is_kind(o, ReplicaSet) and o.name == home.metadata.name)]
         owners = [*others, home.as_owner()]
-    marks = dict.fromkeys((HELD_FROM, HELD_SINCE, NUDGED))
+    marks = dict.fromkeys((HELD_FROM, HELD_AT, NUDGED))
     await client.patch(
         pod, {"metadata": {"ownerReferences": owners, "annotations": marks}}, if_unchanged=True
     )

@@ -33,8 +33,8 @@ def state_of(
     """`surges` are those under way and those whose pod is still there. `budgets` are the user's."""
     names = ", ".join(budget.metadata.name for budget in budgets)
     lost = (
-        f"Understudy keeps no PodDisruptionBudget of its own beside {names}. That one counts pods, so a "
-        "drain can take a pod from each of several instances and break them all."
+        f"Understudy keeps no PodDisruptionBudget of its own for the roles that {names} selects. That one "
+        "counts pods, so a drain can take a pod from each of several instances and break them all."
         if budgets and choice.mode is Mode.ENABLED
         else ""
     )

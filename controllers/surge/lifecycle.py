@@ -20,6 +20,7 @@ from controllers.surge.verdict import Outcome, Verdict, Why
 from runtime.pacing import backoff
 
 MOVED = "Moved"
+SPARE_REMAINS = "SpareRemains"
 NOT_EVICTED = "NotEvicted"
 DEADLINE_EXCEEDED = "DeadlineExceeded"
 _FIRST_BACKOFF_SECONDS = 60
@@ -42,7 +43,7 @@ class Situation:
     queued: Why | None = None
     can_move: bool = False
     role_lacks_room: bool = False
-    """While this one waited, another instance of its role had to move without a spare."""
+    """While this one waited, another instance of its role had to move without a spare, or kept its spare."""
 
 
 class Next(NamedTuple):
@@ -82,7 +83,7 @@ def after_pod_left(surge: Surge, deadline: timedelta, now: datetime, *, pods_rem
         returning = enter(status, Phase.RETURNING, rebuilding, now)
         if now < (due := _since(returning, now) + deadline):
             return Next(returning, due)
-        why = Why("SpareRemains", "The instance is not back yet. The spare stays until it is.")
+        why = Why(SPARE_REMAINS, "The instance is not back yet. The spare stays until it is.")
     return Next(enter(status, Phase.COMPLETED, why, now))
 
 
@@ -144,7 +145,7 @@ def _admit(seen: Situation, status: SurgeStatus, now: datetime) -> Next:
     if outcome is Outcome.MOVE:
         return Next(enter(status, Phase.MOVING, _moving(seen.verdict.why), now))
     if outcome is Outcome.SURGE and seen.role_lacks_room and seen.can_move:
-        why = Why("NoRoom", "There was no room for the spare of the instance before this one.")
+        why = Why("NoRoom", "The instance before this one found no room.")
         return Next(enter(status, Phase.MOVING, _moving(why), now))
     if outcome is Outcome.SURGE:
         return Next(enter(status, Phase.SURGING, seen.progress.why, now))

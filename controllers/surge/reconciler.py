@@ -64,8 +64,10 @@ class Reconciler:
     async def _advance(self, ctx: Context, surge: Surge) -> float | None:
         pod = ctx.cache.get(Pod, Key(surge.metadata.namespace, surge.spec.pod.name))
         if pod is None or pod.metadata.uid != surge.spec.pod.uid or not is_live(pod):
-            remain = bool(marked_pods(ctx.cache, surge))
-            step = lifecycle.after_pod_left(surge, self._settings.deadline, ctx.now(), pods_remain=remain)
+            remaining, deadline = marked_pods(ctx.cache, surge), self._settings.deadline
+            if remaining:
+                deadline = subject_of(ctx.cache, remaining[0], ctx.now()).deadline(deadline)
+            step = lifecycle.after_pod_left(surge, deadline, ctx.now(), pods_remain=bool(remaining))
             return await self._close(ctx, surge, step)
         subject = subject_of(ctx.cache, pod, ctx.now())
         if not records.describes(surge, subject):
@@ -106,7 +108,7 @@ class Reconciler:
             look_at = now + timedelta(seconds=waiting.seconds)
         surge = await self._write(ctx, surge, status, subject)
         if holding and subject.home and not is_held(subject.pod) and seen.verdict.outcome is Outcome.SURGE:
-            await handover.hand_over(ctx.client, subject.pod, subject.home, surge, now)
+            await handover.hand_over(ctx.cache, ctx.client, subject.pod, subject.home, surge, now)
         elif holding and await _nudge_budget(ctx, subject, now):
             look_at = now + _NUDGE_EVERY
 
@@ -135,7 +137,7 @@ class Reconciler:
             role_lacks_room=surge.status.phase == Phase.PENDING
             and any(
                 other.spec.role == surge.spec.role
-                and other.status.reason == lifecycle.MOVED
+                and other.status.reason in (lifecycle.MOVED, lifecycle.SPARE_REMAINS)
                 and (other.status.phase_time or now) >= waiting_since
                 for other in surges_of(ctx.cache, surge.metadata.namespace, surge.spec.workload.uid)
             ),
