@@ -66,7 +66,7 @@ class Provisioner:
                 when=lambda old, new: old.spec != new.spec,
                 optional=True,
             ),
-            Watch(Node, keys=lambda cache, node: (), optional=True),
+            Watch(Node, keys=history.groups_remembering, when=lambda old, new: False, optional=True),
         ]
 
     def forget(self, key: Key) -> None:
@@ -137,7 +137,7 @@ class Provisioner:
         for order, body in zip(orders, bodies, strict=True):
             if role := steered.get(order.blueprint.role):
                 visited = nodes.get(affinity.history_key(role, order.slot.component, order.name), ())
-                affinity.steer(body, role, history.hostnames(ctx, visited))
+                affinity.steer(body, role, history.hostnames(ctx, group, visited))
             if order.blueprint.role in least:
                 gang.enlist(body, self._scheduler, group.metadata.name)
         return list(zip(orders, bodies, strict=True))

@@ -18,7 +18,7 @@ History = Mapping[str, tuple[str, ...]]
 
 
 class Sighting(NamedTuple):
-    """A Ready pod."""
+    """A pod, and where it runs."""
 
     role: str
     component: str
@@ -30,6 +30,10 @@ def steered_roles(group: RoleBasedGroup) -> dict[str, Role]:
     if topology.topology_key(group.metadata.annotations):
         return {}
     return {role.name: role for role in group.spec.roles if role.annotations.get(labels.INPLACE_SCHEDULING)}
+
+
+def is_required(role: Role) -> bool:
+    return role.annotations.get(labels.INPLACE_SCHEDULING) == "Required"
 
 
 def remembers_pods(role: Role) -> bool:
@@ -46,7 +50,7 @@ def history_key(role: Role, component: str, pod: str) -> str:
 def remember(
     history: History, roles: Mapping[str, Role], seen: Iterable[Sighting], exists: Callable[[str], bool]
 ) -> dict[str, tuple[str, ...]]:
-    """The history with what was `seen`, and without deleted nodes and roles that no longer ask for one."""
+    """The history with the Ready pods `seen`, and without deleted nodes and roles that no longer ask for one."""
     prefixes = tuple(history_key(role, "", "") for role in roles.values())
     nodes = {key: set(names) for key, names in history.items() if key.startswith(prefixes)}
     for sighting in seen:
@@ -67,7 +71,7 @@ def steer(pod: Json, role: Role, hostnames: Sequence[str]) -> None:
     affinity = pod["spec"]["affinity"] = without_nulls(pod["spec"].get("affinity", {}))
     node_affinity = affinity.setdefault("nodeAffinity", {})
     home = {"key": HOSTNAME, "operator": "In", "values": list(hostnames)}
-    if hostnames and role.annotations[labels.INPLACE_SCHEDULING] == "Required":
+    if hostnames and is_required(role):
         required.append(home)
     elif hostnames:
         preferred = node_affinity.setdefault("preferredDuringSchedulingIgnoredDuringExecution", [])

@@ -8,7 +8,9 @@ from controllers.api import labels
 from controllers.api.crds import definitions
 from controllers.api.group import API_VERSION, RoleBasedGroup
 from controllers.api.podgroup import CoschedulingPodGroup
+from controllers.api.surge import PodReference, Surge, SurgeSpec, WorkloadReference
 from controllers.rbg.controller import controllers
+from runtime.objects import Meta
 from tests.support.objects import template, uids
 from tests.support.specs import allocates, component, custom, leader_worker, manifest, standalone, variables
 
@@ -176,12 +178,31 @@ async def test_a_profiles_edit_reaches_running_pods_only_if_it_rolls(fake, start
     assert [pod["spec"]["containers"][1]["image"] for pod in fake.list("pods")] == images
 
 
-async def test_a_pod_is_not_pinned_to_a_node_that_was_deleted(fake, start):
+async def pinned_to_a_cordoned_node(fake, start):
     start()
-    fake.create(manifest(standalone(annotations={labels.INPLACE_SCHEDULING: "Required"})))
+    group = fake.create(manifest(standalone(annotations={labels.INPLACE_SCHEDULING: "Required"})))
     await fake.settle()
     assert fake.get(RoleBasedGroup, "demo").status.node_history == {"web/pod/demo-web-0": ("n1",)}
+    fake.patch("nodes", "n1", {"spec": {"unschedulable": True}})
+    return group
+
+
+async def is_replacement_pinned(fake):
+    fake.delete("pods", "demo-web-0")
+    await fake.advance(60)
+    return "affinity" in fake.get("pods", "demo-web-0")["spec"]
+
+
+async def test_a_pod_waits_for_its_node_only_while_that_exists(fake, start):
+    await pinned_to_a_cordoned_node(fake, start)
+    assert await is_replacement_pinned(fake)
     fake.delete("nodes", "n1")
-    fake.delete("pods", "demo-web-0", gracePeriodSeconds=0)
     await fake.advance(60)
     assert "affinity" not in fake.get("pods", "demo-web-0")["spec"]
+
+
+async def test_a_pod_does_not_wait_for_the_node_that_a_surge_moves_it_off(fake, start):
+    group = await pinned_to_a_cordoned_node(fake, start)
+    workload = WorkloadReference("RoleBasedGroup", "demo", group["metadata"]["uid"])
+    fake.create(Surge(Meta("demo-web-0"), SurgeSpec(workload, PodReference("demo-web-0", "gone"), "n1")))
+    assert not await is_replacement_pinned(fake)
