@@ -48,10 +48,17 @@ def definition(
     short_names: Sequence[str] = (),
     columns: Sequence[Column] = (),
     scale: Scale | None = None,
+    starts_unobserved: bool = False,
 ) -> Json:
-    """The CRD of `kind`. It has a status subresource if the struct has a `status` field."""
+    """The CRD of `kind`. It has a status subresource if the struct has a `status` field.
+
+    With `starts_unobserved`, a new object reads as `observedGeneration: -1`. Without that, Flux and Helm take
+    an object that has no status yet to be ready.
+    """
     resource = kind.resource
     schema = _schema(types.type_info(kind), defaults=True)
+    if starts_unobserved:
+        schema["properties"]["status"]["default"] = {"observedGeneration": -1}
     version: Json = {
         "name": resource.api_version.rpartition("/")[2],
         "served": True,

@@ -23,11 +23,13 @@ def definitions() -> list[Json]:
         definition(
             RoleBasedGroup,
             short_names=["rbg"],
+            starts_unobserved=True,
             columns=[_READY, Column("Instances", ".status.readyInstances"), _STALLED, AGE],
         ),
         definition(
             RoleBasedGroupSet,
             short_names=["rbgs"],
+            starts_unobserved=True,
             scale=Scale(),
             columns=[
                 Column("Desired", ".spec.replicas", "integer"),

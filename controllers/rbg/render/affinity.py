@@ -50,7 +50,7 @@ def history_key(role: Role, component: str, pod: str) -> str:
 def remember(
     history: History, roles: Mapping[str, Role], seen: Iterable[Sighting], exists: Callable[[str], bool]
 ) -> dict[str, tuple[str, ...]]:
-    """The history with the Ready pods `seen`, and without deleted nodes and roles that no longer ask for one."""
+    """Adds the Ready pods `seen`, and drops deleted nodes and roles that no longer ask for a history."""
     prefixes = tuple(history_key(role, "", "") for role in roles.values())
     nodes = {key: set(names) for key, names in history.items() if key.startswith(prefixes)}
     for sighting in seen:

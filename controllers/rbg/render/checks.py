@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from controllers.api import labels, order
 from controllers.api.group import Role, RoleBasedGroup
-from controllers.rbg.render import annotations, limits, services, wiring
+from controllers.rbg.render import annotations, limits, services, shapes, wiring
 from controllers.rbg.render.blueprint import Blueprint
 from controllers.rbg.render.problems import Invalid, Path, Problem, pick_from, quoted
 from runtime.objects import Json
@@ -22,6 +22,12 @@ def of_spec(group: RoleBasedGroup) -> Iterator[Problem]:
     yield from _values(group.metadata.annotations, annotations.ON_GROUP, ("metadata", "annotations"))
     yield from _repeated((role.name for role in spec.roles), ("spec", "roles"))
     yield from _repeated((each.name for each in spec.role_templates), ("spec", "roleTemplates"))
+
+    for index, shared in enumerate(spec.role_templates):
+        try:
+            shapes.check_depth(shared.template, ("spec", "roleTemplates", index, "template"))
+        except Invalid as error:
+            yield from error.problems
 
     graph = order.role_graph(spec)
     for index, role in enumerate(spec.roles):

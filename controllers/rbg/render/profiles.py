@@ -108,7 +108,9 @@ def injection(runtime: EngineRuntime, profiles: Profiles, path: Path) -> Injecti
         remedy = near_miss(name, profiles) or "create it, or remove this entry"
         raise Invalid(Problem((*path, "profileName"), "ProfileNotFound", message, remedy))
     found = Injection(runtime, profiles[name])
+    shapes.check_depth(runtime.containers, (*path, "containers"))
     try:
+        shapes.check_depth(msgspec.structs.astuple(found.profile), ("spec",))
         shapes.checked(found.contents, shapes.Contents, ("spec",))
     except Invalid as error:
         message = f"ClusterEngineRuntimeProfile {quoted(name)} is invalid at {error}"

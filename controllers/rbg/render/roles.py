@@ -98,6 +98,8 @@ def _layers(spec: GroupSpec, pattern: StandalonePattern, path: Path) -> tuple[La
 
 def _part(name: str, size: int, base: Layer, *patches: Layer) -> Part:
     layers = (base, *(patch for patch in patches if patch.content))
+    for layer in layers:
+        shapes.check_depth(layer.content, layer.path)
     template = without_nulls(merged(layers))
     try:
         shapes.checked(template, shapes.Template, ())

@@ -15,6 +15,8 @@ from runtime.schema import Text
 
 T = TypeVar("T")
 
+MAX_DEPTH = 32
+
 
 class Named(Model, frozen=True):
     name: Text
@@ -84,6 +86,17 @@ class _Metadata(Model, frozen=True):
 class Template(Model, frozen=True, forbid_unknown_fields=True):
     spec: _PodSpec
     metadata: _Metadata | None = None
+
+
+def check_depth(value: Any, path: Path) -> None:
+    """Raises `Invalid` where nesting would exhaust the stack of the code that copies and merges templates."""
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        nested = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [child for children in nested for child in children if isinstance(child, dict | list | tuple)]
+        if not level:
+            return
+    raise Invalid(Problem(path, "TooLarge", f"this is nested more than {MAX_DEPTH} levels deep"))
 
 
 def checked(value: Any, shape: type[T], path: Path, reason: str = "InvalidPodTemplate") -> T:

@@ -79,6 +79,7 @@ async def test_a_group_is_stored_with_its_templates_whole_and_shown_by_role(new_
     patch = {"spec": {"nodeSelector": None, "containers": [{"name": "main", "$patch": "delete"}]}}
     role = leader_worker(pattern={"template": pod, "workerTemplatePatch": patch})
     stored = await world.create(manifest(role | {"rolloutStrategy": {"rollingUpdate": {"maxSurge": "25%"}}}))
+    assert stored["status"] == {"observedGeneration": -1}
     [role] = stored["spec"]["roles"]
     assert (role["replicas"], role["rolloutStrategy"]["rollingUpdate"]["maxUnavailable"]) == (1, 1)
     assert (role["leaderWorkerPattern"]["template"], role["leaderWorkerPattern"]["workerTemplatePatch"]) == (

@@ -1,4 +1,5 @@
 import copy
+from functools import reduce
 
 import pytest
 from hypothesis import given, settings
@@ -108,6 +109,13 @@ def case(id, roles, reason, field, words, **options):
             "TooLarge",
             "spec.roles[0]",
             "1025 pods",
+        ),
+        case(
+            "too deep a template",
+            [standalone(pod=template(deep=reduce(lambda inner, _: [inner], range(600), [])))],
+            "TooLarge",
+            "standalonePattern.template",
+            "32 levels",
         ),
         case(
             "too large a discovery file",
