@@ -17,12 +17,16 @@ KEPT_LEVELS = 100
 _TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[\[\]{}]')
 
 
-def decode(decoder: Callable[[bytes | msgspec.Raw], T], data: bytes | msgspec.Raw) -> T:
-    """`decoder(data)`. If that is too deep, whatever lies below `KEPT_LEVELS` reads as null."""
-    try:
-        return decoder(data)
-    except RecursionError:
-        return decoder(_pruned(bytes(data)))
+def decoder(type: type[T]) -> Callable[[bytes | msgspec.Raw], T]:
+    """Like msgspec's. In a document that is too deep, whatever lies below `KEPT_LEVELS` reads as null."""
+
+    def decode(data: bytes | msgspec.Raw) -> T:
+        try:
+            return msgspec.json.decode(data, type=type)
+        except RecursionError:
+            return msgspec.json.decode(_pruned(bytes(data)), type=type)
+
+    return decode
 
 
 def _pruned(data: bytes) -> bytes:
