@@ -120,7 +120,6 @@ async def _report(
     desired = groupset.spec.replicas
     live = [group for group in groups if not group.deleting]
     ready = sum(map(is_ready, live))
-    all_ready = ready == len(live) == desired
     # The last group to be updated is still on its way when none is outdated any more.
     under_way = bool(step.update) or groupset.status.is_true(ROLLING_UPDATE)
     rolling = bool(step.outdated or (under_way and step.unsettled))
@@ -129,11 +128,13 @@ async def _report(
     reason, message = stall or ("AsExpected", "")
     await ctx.set_condition(groupset, STALLED, stall is not None, reason, message)
     await ctx.set_condition(groupset, ROLLING_UPDATE, rolling, "Updating" if rolling else "Updated", waiting)
+    # Not Ready between two groups' updates either, or whoever waits for it would leave too early.
+    all_ready = ready == len(live) == desired and not rolling and stall is None
     await ctx.set_condition(
         groupset,
         READY,
         all_ready,
-        "AllReplicasReady" if all_ready else "ReplicasNotReady",
+        "AllReplicasReady" if all_ready else "RolloutInProgress" if rolling else "ReplicasNotReady",
         f"{ready} of {desired} groups are ready",
         observed_generation=groupset.metadata.generation,
         replicas=len(live),

@@ -1,0 +1,194 @@
+"""Adapters, sets and warmups under one operator, with the real HPA controller and scheduler."""
+
+import json
+import ssl
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime
+
+from aiohttp import web
+
+from controllers.api import labels
+from runtime.endpoints import serving
+from runtime.flags import Address
+from tests.support import condition, eventually, is_serving, names, template, together, uids
+from tests.support.scaling import (
+    ADAPTERS,
+    AUTOSCALED,
+    GROUPS,
+    SETS,
+    WARMUPS,
+    action,
+    adapter,
+    groupset,
+    preload,
+    warmup,
+)
+from tests.support.specs import leader_worker, manifest, standalone
+
+METRICS = "metrics.k8s.io"
+TOTAL_MIB = 400
+
+
+async def test_adapters_sets_and_warmups(new_world, operator):
+    scenarios = (
+        an_hpa_scales_by_instances,
+        kubectl_scales_and_reapplying_does_not,
+        a_set_rolls,
+        nodes_are_warmed,
+    )
+    worlds = [await new_world() for _ in scenarios]
+    await together(*(scenario(world) for scenario, world in zip(scenarios, worlds, strict=True)))
+    edits = operator.writes().where(resource=GROUPS, namespace=worlds[1].namespace)
+    assert not edits
+
+
+@asynccontextmanager
+async def metrics_api(world):
+    """A metrics server at which the selected pods share a fixed load, each with a whole instance's part."""
+
+    async def discovery(request):
+        pods = {
+            "name": "pods",
+            "singularName": "",
+            "kind": "PodMetrics",
+            "namespaced": True,
+            "verbs": ["list"],
+        }
+        listing = {"kind": "APIResourceList", "groupVersion": f"{METRICS}/v1beta1", "resources": [pods]}
+        return web.json_response(listing)
+
+    async def usage(request):
+        pods = await world.list("pods", request.query["labelSelector"])
+        instances = {pod["metadata"]["labels"][labels.INSTANCE_NAME] for pod in pods}
+        reading = {
+            "timestamp": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+            "window": "15s",
+            "containers": [{"name": "main", "usage": {"memory": f"{TOTAL_MIB // max(1, len(instances))}Mi"}}],
+        }
+        items = [{"metadata": {"name": name}, **reading} for name in names(pods)]
+        return web.json_response(
+            {"apiVersion": f"{METRICS}/v1beta1", "kind": "PodMetricsList", "items": items}
+        )
+
+    port, root, name = (
+        world.cluster.workspace.reserve_port(),
+        f"/apis/{METRICS}/v1beta1",
+        f"v1beta1.{METRICS}",
+    )
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(*world.cluster.authority.issue("metrics"))
+    routes = [web.get(root, discovery), web.get(f"{root}/namespaces/{world.namespace}/pods", usage)]
+    service = {"type": "ExternalName", "externalName": "localhost"}
+    registration = {
+        "group": METRICS,
+        "version": "v1beta1",
+        "service": {"namespace": world.namespace, "name": "metrics", "port": port},
+        "insecureSkipTLSVerify": True,
+        "groupPriorityMinimum": 100,
+        "versionPriority": 100,
+    }
+    async with serving(Address("127.0.0.1", port), routes, tls):
+        await world.create(
+            {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "metrics"}, "spec": service}
+        )
+        head = {"apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService", "metadata": {"name": name}}
+        await world.create(head | {"spec": registration})
+        try:
+            await world.wait_condition("apiservices", name, "Available")
+            yield
+        finally:
+            await world.delete("apiservices", name)
+
+
+async def an_hpa_scales_by_instances(world):
+    """200 MiB each against a target of 100 asks for 4 instances. Counting pods would ask for 8."""
+    target = {"type": "AverageValue", "averageValue": "100Mi"}
+    hand_written = adapter("mine", role="engine")
+    autoscaler = {
+        "scaleTargetRef": {key: hand_written[key] for key in ("apiVersion", "kind")} | {"name": "mine"},
+        "maxReplicas": 10,
+        "metrics": [{"type": "Resource", "resource": {"name": "memory", "target": target}}],
+        "behavior": {"scaleUp": {"policies": [{"type": "Pods", "value": 10, "periodSeconds": 15}]}},
+    }
+    async with metrics_api(world):
+        await world.apply(manifest(leader_worker(size=2, replicas=2, **AUTOSCALED)))
+        await world.apply(hand_written)
+        await world.wait_pods(4)
+        await world.wait_condition(ADAPTERS, "mine")
+        head = {
+            "apiVersion": "autoscaling/v2",
+            "kind": "HorizontalPodAutoscaler",
+            "metadata": {"name": "hpa"},
+        }
+        await world.apply(head | {"spec": autoscaler})
+
+        async def decided():
+            wanted = (await world.get(ADAPTERS, "mine"))["spec"]["replicas"]
+            assert wanted != 2, (await world.get("horizontalpodautoscalers", "hpa")).get("status")
+            return wanted
+
+        assert await eventually(decided, "the HPA to scale") == 4
+        await world.delete("horizontalpodautoscalers", "hpa")
+    await world.wait_pods(8)
+    await eventually(lambda: scale_shows(world, ADAPTERS, "mine", 4))
+
+
+async def scale_shows(world, kind, name, replicas):
+    return (await world.get(f"{kind}/scale", name))["status"].get("replicas") == replicas
+
+
+async def kubectl_scales_and_reapplying_does_not(world):
+    await world.kubectl("apply", "-f", "-", input=json.dumps(manifest(standalone(replicas=2, **AUTOSCALED))))
+    await world.wait_pods(2)
+    await eventually(lambda: world.find(ADAPTERS, "demo-web"))
+    await world.kubectl("scale", "rbgsa", "demo-web", "--replicas=4")
+    before = uids(await world.wait_pods(4))
+    await world.kubectl("apply", "-f", "-", input=json.dumps(manifest(standalone(**AUTOSCALED))))
+    group = await world.wait_condition(GROUPS, "demo")
+    assert group["spec"]["roles"][0]["replicas"] == 1 and uids(await world.list("pods")) == before
+    await eventually(lambda: scale_shows(world, ADAPTERS, "demo-web", 4))
+    await world.delete(GROUPS, "demo")
+    await world.wait_gone(ADAPTERS, "demo-web")
+
+
+async def a_set_rolls(world):
+    def fleet(release):
+        # The null takes a label out, and must reach the groups as it is.
+        patch = {"metadata": {"labels": {"dropped": None}}, "spec": {"priorityClassName": None}}
+        base = template(labels={"dropped": "yes"})
+        base["spec"]["containers"][0]["env"] = [{"name": "RELEASE", "value": release}]
+        role = {"name": "web", "standalonePattern": {"templateRef": {"name": "base", "patch": patch}}}
+        return groupset(role, replicas=2, group_spec={"roleTemplates": [{"name": "base", "template": base}]})
+
+    await world.create(fleet("1"))
+    await world.wait_condition(SETS, "fleet")
+    await world.kubectl("scale", "rbgs", "fleet", "--replicas=3")
+    before = uids(await world.wait_pods(3))
+    await world.wait_condition(SETS, "fleet")
+    async with world.record("pods") as history:
+        edit = {"op": "replace", "path": "/spec/groupTemplate", "value": fleet("2")["spec"]["groupTemplate"]}
+        await world.patch(SETS, "fleet", [edit])
+        done = await world.wait_condition(SETS, "fleet")
+        pods = await world.list("pods")
+    assert history.fewest_ready() == 2 and history.deleted() == [f"fleet-{n}-web-0" for n in (2, 1, 0)]
+    assert all(map(is_serving, pods)) and set(uids(pods).values()).isdisjoint(before.values())
+    assert not any("dropped" in pod["metadata"]["labels"] for pod in pods)
+    assert done["status"]["updatedReplicas"] == 3 and await scale_shows(world, SETS, "fleet", 3)
+
+    await world.create(groupset(standalone(), name="x" * 58))
+    refused = await world.wait_condition(SETS, "x" * 58, "Stalled", reason="GroupRefused")
+    assert "60 characters" in condition(refused, "Stalled")["message"]
+
+
+async def nodes_are_warmed(world):
+    restricted = {"pod-security.kubernetes.io/enforce": "restricted"}
+    await world.create(warmup("typo", targetNodes={"nodeNames": world.nodes, **action("")}))
+    await world.wait_condition(WARMUPS, "typo", "Stalled", reason="PodRefused")
+    await world.patch("namespaces", world.namespace, {"metadata": {"labels": restricted}})
+    await world.create(warmup(targetNodes={"nodeNames": world.nodes, **preload("exit-0", "no-shell:exit-1")}))
+    done = await world.wait_condition(WARMUPS, "warm", "Complete")
+    assert (done["status"]["succeeded"], done["status"]["failed"]) == (2, 0)
+    assert sorted(pod["spec"]["nodeName"] for pod in await world.list("pods")) == world.nodes
+    await world.patch(WARMUPS, "warm", {"spec": {"policies": {"ttlSecondsAfterFinished": 0}}})
+    await world.wait_gone(WARMUPS, "warm")
+    await world.wait_pods(0)

@@ -1,0 +1,23 @@
+"""`understudy migrate FILE...`"""
+
+import argparse
+import sys
+
+from understudy import file_options
+from understudy.printing import print_findings
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    file_options.add_files(parser)
+    parser.epilog = "The result goes to standard output, and each change in behaviour to standard error."
+
+
+def run(args: argparse.Namespace) -> int:
+    from controllers.manifests.migration import migrate
+    from controllers.manifests.reading import read
+
+    result = migrate(read(file_options.files(args)))
+    sys.stdout.buffer.write(result.text.encode())
+    sys.stdout.flush()
+    print_findings(result.findings, sys.stderr)
+    return int(any(finding.level == "error" for finding in result.findings))

@@ -1,0 +1,32 @@
+"""`understudy validate FILE...`"""
+
+import argparse
+import sys
+from collections import Counter
+
+from understudy import file_options
+from understudy.printing import print_findings
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    file_options.add_files(parser)
+    file_options.add_target(parser)
+    parser.add_argument("--strict", action="store_true", help="fail on warnings too")
+
+
+def run(args: argparse.Namespace) -> int:
+    from controllers.manifests.decoding import Catalog
+    from controllers.manifests.reading import read
+    from controllers.manifests.validation import validate
+
+    given = read(file_options.files(args))
+    catalog = Catalog(given.manifests, args.namespace)
+    findings = set(given.errors + validate(catalog, args.scheduler_name))
+    print_findings(sorted(findings), sys.stdout)
+    levels = Counter(finding.level for finding in findings)
+    checked = len(catalog.manifests)
+    print(
+        f"checked: {checked}, other kinds: {len(given.manifests) - checked}, "
+        f"errors: {levels['error']}, warnings: {levels['warning']}"
+    )
+    return int(bool(levels["error"] or (args.strict and levels["warning"])))

@@ -1,0 +1,37 @@
+"""The arguments that the commands which read manifests share."""
+
+import argparse
+
+from runtime import flags
+
+
+def add_files(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("files", nargs="*", metavar="FILE", help="a file, a folder, or - for standard input")
+    parser.add_argument(
+        "-f", "--filename", action="append", default=[], metavar="FILE", help="the same, as kubectl spells it"
+    )
+    parser.set_defaults(usage_error=parser.error)
+
+
+def add_target(parser: argparse.ArgumentParser) -> None:
+    """What a cluster would otherwise tell."""
+    parser.add_argument(
+        "-n",
+        "--namespace",
+        type=flags.name,
+        default="default",
+        metavar="NS",
+        help="for objects that name none (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--scheduler-name",
+        choices=("scheduler-plugins", "volcano"),
+        help="the operator's gang scheduler (default: the one that each group is written for)",
+    )
+
+
+def files(args: argparse.Namespace) -> list[str]:
+    names: list[str] = args.files + args.filename
+    if not names:
+        args.usage_error("give a FILE, or - for standard input")
+    return names

@@ -1,0 +1,20 @@
+"""What the commands that print other people's text share."""
+
+import re
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, TextIO
+
+if TYPE_CHECKING:
+    from controllers.manifests.reading import Finding
+
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+
+
+def one_line(text: str) -> str:
+    """Text from a file or a cluster must not start a line of its own, or steer the terminal."""
+    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def print_findings(findings: Iterable["Finding"], stream: TextIO) -> None:
+    for finding in sorted(dict.fromkeys(findings), key=lambda each: (each.file, each.line)):
+        print(one_line(str(finding)), file=stream)
