@@ -152,10 +152,10 @@ class Saboteur:
                 replica.spawn()
 
     async def kill_the_leader(self) -> None:
-        (await self._leader()).kill()
+        (await self.wait_for_leader()).kill()
 
     async def stop_the_leader(self) -> None:
-        await (await self._leader()).stop()
+        await (await self.wait_for_leader()).stop()
 
     async def restart_the_api_server(self) -> None:
         await self._cluster.restart_apiserver()
@@ -175,18 +175,15 @@ class Saboteur:
     async def lose_answers(self) -> None:
         self._faults.lose_answer(verb="write", times=self._dice.randint(2, 8))
 
-    async def until_led(self) -> None:
-        await self._leader()
+    async def leader(self) -> OperatorProcess | None:
+        self.revive()
+        for replica in self._replicas:
+            if (await replica.probe("/readyz"))[0] == 200 and await replica.metric(_LEADS):
+                return replica
+        return None
 
-    async def _leader(self) -> OperatorProcess:
-        async def leader() -> OperatorProcess | None:
-            self.revive()
-            for replica in self._replicas:
-                if (await replica.probe("/readyz"))[0] == 200 and await replica.metric(_LEADS):
-                    return replica
-            return None
-
-        return await eventually(leader, "a ready leader", _STALL_SECONDS)
+    async def wait_for_leader(self) -> OperatorProcess:
+        return await eventually(self.leader, "a ready leader", _STALL_SECONDS)
 
     def _shuffled_for_ever(self) -> Iterator[Callable[[], Awaitable[None]]]:
         while True:
@@ -202,18 +199,25 @@ async def run(groups: int, seconds: float, seed: int, fault_every: float) -> lis
         kubeconfig = cluster.write_kubeconfig({"token": token}, server=proxy.url)
         replicas = [OperatorProcess(cluster, [UNDERSTUDY, "run"], kubeconfig, user) for _ in range(2)]
         workload, saboteur = Workload(api, groups, seed), Saboteur(cluster, proxy, replicas, seed)
-        await saboteur.until_led()
+        await saboteur.wait_for_leader()
+
+        async def change_some() -> bool:
+            """Pods also fail while nobody leads. Returns whether somebody did."""
+            await anyio.sleep(0.5)
+            leader = await saboteur.leader()
+            await workload.change_some()
+            return leader is not None
 
         end = anyio.current_time() + seconds
         await workload.create_all()
         while anyio.current_time() < end or len(saboteur.struck) < len(saboteur.deck):
+            with anyio.fail_after(_STALL_SECONDS):
+                while not await change_some():
+                    pass
             strike_at = anyio.current_time() + fault_every
             while anyio.current_time() < strike_at:
-                await anyio.sleep(0.5)
-                saboteur.revive()
-                await workload.change_some()
+                await change_some()
             await saboteur.strike()  # At once, while the operator is busy with those changes.
-            await saboteur.until_led()
 
         say(f"changes: {dict(workload.changes)}")
         say(f"faults: {dict(saboteur.struck)}")
