@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import msgspec
 
-from runtime import errors, listing
+from runtime import errors, listing, nesting
 from runtime.api import Api, Caller, path_of
 from runtime.cache import Cache
 from runtime.objects import Json, Key, Model, Object
@@ -151,7 +151,7 @@ class Client:
             answer = await self._write(
                 "delete", Write(kind, obj.key, self.manager, obj.metadata.uid), request
             )
-            if msgspec.json.decode(answer, type=_Kind).kind != "Status":
+            if nesting.decoder(_Kind)(answer).kind != "Status":
                 remains = _decode(kind, answer)
                 if remains.deleting:
                     self._record(remains)
@@ -285,6 +285,6 @@ def _guard(obj: Object, body: Json, subresource: str, if_unchanged: bool) -> Jso
 
 def _decode(kind: type[T], body: bytes | msgspec.Raw) -> T:
     try:
-        return msgspec.json.decode(body, type=kind)
+        return nesting.decoder(kind)(body)
     except msgspec.DecodeError as error:
         raise errors.Undecodable(f"a {kind.resource.kind} does not decode: {error}") from error

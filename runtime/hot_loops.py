@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from runtime import errors
+from runtime import errors, nesting
 from runtime.api import path_of
 from runtime.client import Client, Write
 from runtime.clock import Clock
@@ -111,6 +111,6 @@ def _hold(excess: int) -> float:
 async def _latest_other_manager(client: Client, write: Write) -> str:
     resource = write.kind.resource
     body = await client.read(path_of(resource, write.key), resource.plural)
-    owners = msgspec.json.decode(body, type=_Owned).metadata.managed_fields
+    owners = nesting.decoder(_Owned)(body).metadata.managed_fields
     others = [owner for owner in owners if not f"{owner.manager}/".startswith(f"{client.manager}/")]
     return max(reversed(others), key=lambda owner: owner.time).manager if others else ""

@@ -10,7 +10,7 @@ import msgspec
 import structlog
 
 from metrics.runtime import CacheMetrics
-from runtime import errors, listing
+from runtime import errors, listing, nesting
 from runtime.api import Api, Caller, path_of
 from runtime.objects import Key, Model, Object
 from runtime.pacing import backoff
@@ -31,8 +31,8 @@ class _Event(Model, frozen=True):
     object: msgspec.Raw
 
 
-_decode_event = msgspec.json.Decoder(_Event).decode
-_decode_metadata = msgspec.json.Decoder(Object).decode
+_decode_event = nesting.decoder(_Event)
+_decode_metadata = nesting.decoder(Object)
 
 
 class Informer(Generic[T]):
@@ -67,7 +67,7 @@ class Informer(Generic[T]):
         self._caller = caller
         self._selectors = listing.selecting(store.kind.selector, fields)
         self._longest_retry = longest_retry
-        self._decode = msgspec.json.Decoder(store.kind).decode
+        self._decode = nesting.decoder(store.kind)
         self._must_list = True
         self._owed = 0
         self._watching: anyio.CancelScope | None = None

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Mapping
 
 import msgspec
 
+from runtime import nesting
 from runtime.api import Api, Caller, path_of
 from runtime.errors import Undecodable
 from runtime.objects import Key, Model, Resource
@@ -36,7 +37,7 @@ async def pages(
     while True:
         body = await api.send(caller, "list", resource.plural, Request("GET", path, params))
         try:
-            page = msgspec.json.decode(body, type=Page)
+            page = nesting.decoder(Page)(body)
         except msgspec.DecodeError as error:
             raise Undecodable(f"the list of {resource}: {error}") from error
         yield page
