@@ -1,6 +1,7 @@
 """The controller contract."""
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Generic
 
@@ -45,6 +46,8 @@ class Controller(Generic[T]):
     """As `Watch.when`, for `kind` itself."""
     gone: Callable[[Context, Key], Awaitable[float | None]] | None = None
     """Called in place of `reconcile` for a woken key that has no object."""
+    term: Callable[[Cache], AbstractContextManager[object]] = nullcontext
+    """Entered while this replica leads: the place to drop what is true only of a leader, such as gauges."""
     workers: int = 16
     timeout: float = 120.0
     """Seconds after which a pass is cancelled and counts as failed."""

@@ -2,9 +2,11 @@
 
 import asyncio
 import math
+from contextlib import closing
 from typing import Any
 
 import anyio
+from anyio.abc import TaskGroup
 
 from runtime import errors
 from runtime.api import Caller
@@ -54,21 +56,22 @@ class Runner:
         self._dispatching.cancel()
 
     async def run(self) -> None:
-        watches = self._shared.watches
-        try:
+        with closing(self.queue), self.controller.term(self._shared.cache):
             async with anyio.create_task_group() as passes:
                 with self._dispatching:
-                    await watches.until_current(self.controller)
-                    with self._triggers.subscribed(), watches.on_recovery(self.controller, self._resync):
-                        self._resync()
-                        self.started = True
-                        while True:
-                            await self._workers.acquire()
-                            await self.queue.wait()
-                            await watches.until_current(self.controller)
-                            passes.start_soon(self._work, self.queue.take())
-        finally:
-            self.queue.close()
+                    await self._dispatch(passes)
+
+    async def _dispatch(self, passes: TaskGroup) -> None:
+        watches = self._shared.watches
+        await watches.until_current(self.controller)
+        with self._triggers.subscribed(), watches.on_recovery(self.controller, self._resync):
+            self._resync()
+            self.started = True
+            while True:
+                await self._workers.acquire()
+                await self.queue.wait()
+                await watches.until_current(self.controller)
+                passes.start_soon(self._work, self.queue.take())
 
     def _resync(self) -> None:
         self._triggers.queue_everything()

@@ -9,8 +9,7 @@ from controllers.api import teardown
 from controllers.api.core import Node, Pod
 from controllers.api.group import RoleBasedGroup
 from controllers.api.surge import Surge
-from controllers.finalizer import groups, surges
-from controllers.finalizer.tally import Tally
+from controllers.finalizer import groups, surges, tally
 from controllers.handover import WATCHED
 from metrics.finalizer import FinalizerMetrics
 from runtime.controller import Controller, Watch
@@ -23,7 +22,8 @@ def controllers(registry: CollectorRegistry, *, strategy: Strategy = "patch") ->
         Controller(
             "finalizer",
             RoleBasedGroup,
-            partial(groups.reconcile, strategy, Tally(metrics, RoleBasedGroup)),
+            partial(groups.reconcile, strategy),
+            term=partial(tally.reporting, metrics, RoleBasedGroup),
             when=groups.matters,
             watches=[Watch(Pod, keys=groups.deleted_owner, when=groups.pod_matters)],
             conditions=[teardown.TERMINATING],
@@ -31,7 +31,8 @@ def controllers(registry: CollectorRegistry, *, strategy: Strategy = "patch") ->
         Controller(
             "surge-finalizer",
             Surge,
-            partial(surges.reconcile, strategy, Tally(metrics, Surge)),
+            partial(surges.reconcile, strategy),
+            term=partial(tally.reporting, metrics, Surge),
             conditions=[teardown.TERMINATING],
             # These only fill the cache: a deleted Surge looks again on a timer.
             watches=[

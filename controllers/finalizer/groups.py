@@ -7,7 +7,6 @@ from controllers.api.core import Pod
 from controllers.api.durations import format_duration, parse_duration
 from controllers.api.group import RoleBasedGroup
 from controllers.finalizer import stages
-from controllers.finalizer.tally import Tally
 from runtime import finalizers
 from runtime.cache import Cache
 from runtime.context import Context
@@ -15,10 +14,7 @@ from runtime.objects import Key
 from runtime.tasks import for_each
 
 
-async def reconcile(
-    strategy: finalizers.Strategy, tally: Tally, ctx: Context, group: RoleBasedGroup
-) -> float | None:
-    tally.cache = ctx.cache
+async def reconcile(strategy: finalizers.Strategy, ctx: Context, group: RoleBasedGroup) -> float | None:
     if group.deleting:
         return await _tear_down(ctx, group) if teardown.FINALIZER in group.metadata.finalizers else None
     _check_deadline(ctx, group)

@@ -2,14 +2,12 @@
 
 from controllers.api import teardown
 from controllers.api.surge import Surge
-from controllers.finalizer.tally import Tally
 from controllers.handover import hand_back
 from runtime import finalizers
 from runtime.context import Context
 
 
-async def reconcile(strategy: finalizers.Strategy, tally: Tally, ctx: Context, surge: Surge) -> float | None:
-    tally.cache = ctx.cache
+async def reconcile(strategy: finalizers.Strategy, ctx: Context, surge: Surge) -> float | None:
     if not surge.deleting:
         if surge.under_way:
             await finalizers.add(ctx.client, surge, teardown.FINALIZER, strategy)

@@ -1,24 +1,30 @@
 """Reports the deletions that our finalizer holds up."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from controllers.api import teardown
 from metrics.finalizer import FinalizerMetrics
 from runtime.cache import Cache
 from runtime.objects import Object
 
 
-class Tally:
+@contextmanager
+def reporting(metrics: FinalizerMetrics, kind: type[Object], cache: Cache) -> Iterator[None]:
     """Counts in the cache at each scrape, so that nothing is remembered that could go stale."""
 
-    def __init__(self, metrics: FinalizerMetrics, kind: type[Object]) -> None:
-        self.cache: Cache | None = None
-        """Set by the first pass: until then this replica has torn nothing down."""
-        self._kind = kind
-        metrics.teardowns.labels(kind.resource.kind).set_function(lambda: len(self._starts()))
-        metrics.oldest_start.labels(kind.resource.kind).set_function(lambda: min(self._starts(), default=0))
-
-    def _starts(self) -> list[float]:
+    def starts() -> list[float]:
         return [
             obj.metadata.deletion_timestamp.timestamp()
-            for obj in (self.cache.list(self._kind) if self.cache else ())
+            for obj in cache.list(kind)
             if obj.metadata.deletion_timestamp and teardown.FINALIZER in obj.metadata.finalizers
         ]
+
+    name = kind.resource.kind
+    metrics.teardowns.labels(name).set_function(lambda: len(starts()))
+    metrics.oldest_start.labels(name).set_function(lambda: min(starts(), default=0))
+    try:
+        yield
+    finally:
+        metrics.teardowns.remove(name)
+        metrics.oldest_start.remove(name)
