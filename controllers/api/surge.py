@@ -37,9 +37,11 @@ from typing import Annotated, ClassVar, NamedTuple
 
 from msgspec import Meta
 
-from controllers.api.core import Node
+from controllers.api.core import Node, Pod
+from controllers.api.labels import EXCLUSIVE_TOPOLOGY
 from runtime.objects import Model, Object, Resource, Status
 from runtime.schema import Rule
+from runtime.store import Index
 
 OPT_IN = "understudy.dev/surge"
 """Annotation on a PDB, a workload or a Namespace. Its value is a `Mode`."""
@@ -137,6 +139,11 @@ def is_draining(node: Node | None) -> bool:
     return drain_signal(node) is not None
 
 
+def is_tied_to_node(pod: Pod) -> bool:
+    """It must share a node with its group's other pods, so neither it nor a spare can move before them."""
+    return pod.metadata.annotations.get(EXCLUSIVE_TOPOLOGY) == "kubernetes.io/hostname"
+
+
 class WorkloadReference(Model, frozen=True):
     kind: str
     name: str
@@ -219,3 +226,6 @@ class Surge(Object, frozen=True):
     @property
     def wants_move(self) -> bool:
         return not self.deleting and self.status.phase == Phase.MOVING
+
+
+SURGES_BY_WORKLOAD = Index(Surge, lambda surge: (surge.spec.workload.uid,))

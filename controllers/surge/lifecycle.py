@@ -23,6 +23,8 @@ MOVED = "Moved"
 SPARE_REMAINS = "SpareRemains"
 NOT_EVICTED = "NotEvicted"
 DEADLINE_EXCEEDED = "DeadlineExceeded"
+TURN = timedelta(minutes=1)
+"""How long a released pod that nothing evicts may keep another node's drain waiting."""
 _FIRST_BACKOFF_SECONDS = 60
 _LONGEST_BACKOFF_SECONDS = 900
 
@@ -41,6 +43,8 @@ class Situation:
     signalled: bool = False
     """That mark is enough to start on, without an eviction attempt."""
     queued: Why | None = None
+    in_the_way: bool = False
+    """A pod on another node is queued behind this one."""
     can_move: bool = False
     role_lacks_room: bool = False
     """While this one waited, another instance of its role had to move without a spare, or kept its spare."""
@@ -141,7 +145,8 @@ def _admit(seen: Situation, status: SurgeStatus, now: datetime) -> Next:
     if seen.progress.available_since:  # the record was lost, but not the surge
         return Next(enter(status, Phase.RELEASED, seen.progress.why, now))
     if seen.queued:
-        return Next(enter(status, Phase.PENDING, seen.queued, now))
+        why = seen.queued if seen.verdict.needs_record else seen.verdict.why
+        return Next(enter(status, Phase.PENDING, why, now), now + TURN)
     if outcome is Outcome.MOVE:
         return Next(enter(status, Phase.MOVING, _moving(seen.verdict.why), now))
     if outcome is Outcome.SURGE and seen.role_lacks_room and seen.can_move:
@@ -173,7 +178,8 @@ def _follow(seen: Situation, status: SurgeStatus, now: datetime) -> Next:
         replacement=progress.replacement,
         phase_time=now if sibling_left else _since(status, now),
     )
-    return Next(status, min(due, progress.changes_at or due))
+    look_at = now + TURN if progress.available_since else progress.changes_at
+    return Next(status, min(due, look_at or due))
 
 
 def _ending(seen: Situation, status: SurgeStatus, now: datetime) -> SurgeStatus | None:
@@ -184,6 +190,10 @@ def _ending(seen: Situation, status: SurgeStatus, now: datetime) -> SurgeStatus 
     if status.node_drained and not seen.draining:
         why = Why("Uncordoned", "The node is no longer being drained.")
         return enter(replace(status, node_drained=False, failures=0), Phase.UNDONE, why, now)
+    # Administrators cordon many nodes and then drain them one by one, not knowing which we chose first.
+    if seen.in_the_way and (since := seen.progress.available_since) and now >= since + TURN:
+        why = Why(NOT_EVICTED, "The pod was free to go, but nothing evicted it, and another is waiting.")
+        return enter(replace(status, failures=status.failures + 1), Phase.UNDONE, why, now)
     if status.phase == Phase.PENDING or now < _since(status, now) + seen.deadline:
         return None
     if _may_move_instead(seen, status):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from controllers.api import labels
 from controllers.api.core import Deployment, Pod
 from controllers.api.group import RoleBasedGroup
-from controllers.api.surge import RELEASED, SPARE_FOR, Phase, Surge
+from controllers.api.surge import RELEASED, SPARE_FOR, SURGES_BY_WORKLOAD, Phase, Surge
 from controllers.family import Family, family_of, is_held, is_live, ready_since
 from controllers.surge.subject import Subject
 from controllers.surge.verdict import Why
@@ -15,7 +15,6 @@ from runtime.cache import Cache
 from runtime.schema import scaled
 from runtime.store import Index
 
-SURGES_BY_WORKLOAD = Index(Surge, lambda surge: (surge.spec.workload.uid,))
 SURGES_BY_PHASE = Index(Surge, lambda surge: (surge.status.phase,))
 _PODS_BY_SURGE = Index(
     Pod, lambda pod: [uid for key in (SPARE_FOR, RELEASED) if (uid := pod.metadata.labels.get(key))]
@@ -23,6 +22,7 @@ _PODS_BY_SURGE = Index(
 
 NO_ROOM = frozenset({"Unschedulable", "NotCreated"})
 CLUSTER_LIMIT = "ClusterLimit"
+MAX_SURGE = "MaxSurge"
 _DEFAULT_MAX_SURGE = "25%"
 
 
@@ -53,6 +53,12 @@ def marked_pods(cache: Cache, surge: Surge) -> list[Pod]:
 
 def surges_of(cache: Cache, namespace: str, workload_uid: str) -> list[Surge]:
     return [s for s in cache.find(SURGES_BY_WORKLOAD, workload_uid) if s.metadata.namespace == namespace]
+
+
+def siblings_of(cache: Cache, surge: Surge) -> list[Surge]:
+    """The Surges that share its cap: those of its workload, or of its role."""
+    found = surges_of(cache, surge.metadata.namespace, surge.spec.workload.uid)
+    return [other for other in found if other.spec.role == surge.spec.role]
 
 
 def replacement_progress(family: Family, held: Pod, now: datetime) -> Progress:
@@ -104,26 +110,36 @@ def why_queued(cache: Cache, surge: Surge, subject: Subject, limit: int, now: da
     """The cap that keeps the Surge from starting, if one does."""
     if is_held(subject.pod):
         return None
-    siblings = [
-        other
-        for other in surges_of(cache, surge.metadata.namespace, surge.spec.workload.uid)
-        if other.under_way and other.spec.role == surge.spec.role
-    ]
+    siblings = [other for other in siblings_of(cache, surge) if other.under_way]
     if subject.instance and any(other.spec.instance == subject.instance for other in siblings):
         return Why("SameInstance", "Another Surge is already moving this instance.")
     cap = cap_of(subject)
     # A held pod would wait for ever on a replacement whose own node is being drained, and the reverse.
     if len(siblings) >= cap and _replaces_a_pod_elsewhere(cache, subject, now):
         return None if len(siblings) < 2 * cap else _max_surge(cap)
-    if len(siblings) >= cap:
+    # Those that have had fewer turns go first.
+    ahead = sum(
+        other.status.reason == MAX_SURGE and other.status.failures < surge.status.failures
+        for other in siblings_of(cache, surge)
+    )
+    if len(siblings) + ahead >= cap:
         return _max_surge(cap)
     if sum(len(cache.find(SURGES_BY_PHASE, phase)) for phase in Phase.UNDER_WAY) >= limit:
         return Why(CLUSTER_LIMIT, f"Waiting its turn: the cluster's limit is {limit} surges at once.")
     return None
 
 
+def is_in_the_way(cache: Cache, surge: Surge) -> bool:
+    """Whether a pod on another node is waiting for the place that this Surge has under a cap."""
+    waiting = [other for other in siblings_of(cache, surge) if other.status.reason == MAX_SURGE]
+    waiting += [
+        other for other in cache.find(SURGES_BY_PHASE, Phase.PENDING) if other.status.reason == CLUSTER_LIMIT
+    ]
+    return any(other.spec.node != surge.spec.node for other in waiting)
+
+
 def _max_surge(cap: int) -> Why:
-    return Why("MaxSurge", f"Waiting its turn: the workload's maxSurge allows {cap} at once.")
+    return Why(MAX_SURGE, f"Waiting its turn: the workload's maxSurge allows {cap} at once.")
 
 
 def _replaces_a_pod_elsewhere(cache: Cache, subject: Subject, now: datetime) -> bool:

@@ -11,7 +11,7 @@ from controllers.api.surge import HELD_FROM, NUDGED, Phase, Surge, SurgeStatus, 
 from controllers.family import is_held, is_kind, is_live
 from controllers.surge import lifecycle, records
 from controllers.surge.lifecycle import Next, Situation, enter
-from controllers.surge.progress import marked_pods, progress_of, surges_of, why_queued
+from controllers.surge.progress import is_in_the_way, marked_pods, progress_of, siblings_of, why_queued
 from controllers.surge.reporting import Reporter
 from controllers.surge.settings import Settings
 from controllers.surge.signals import PROBE_AGAIN, Signals
@@ -133,13 +133,13 @@ class Reconciler:
             queued=None
             if surge.under_way
             else why_queued(ctx.cache, surge, subject, self._settings.limit, now),
+            in_the_way=surge.status.phase == Phase.RELEASED and is_in_the_way(ctx.cache, surge),
             can_move=can_move(subject),
             role_lacks_room=surge.status.phase == Phase.PENDING
             and any(
-                other.spec.role == surge.spec.role
-                and other.status.reason in (lifecycle.MOVED, lifecycle.SPARE_REMAINS)
+                other.status.reason in (lifecycle.MOVED, lifecycle.SPARE_REMAINS)
                 and (other.status.phase_time or now) >= waiting_since
-                for other in surges_of(ctx.cache, surge.metadata.namespace, surge.spec.workload.uid)
+                for other in siblings_of(ctx.cache, surge)
             ),
         )
 

@@ -121,7 +121,7 @@ def instance_pods(cache: Cache, group: Object | None, pod: Pod) -> list[Pod]:
 
 
 def anchor_of(cache: Cache, pod: Pod) -> Pod:
-    """The pod that its Surge is named after: itself, or its instance's first Ready pod on the node."""
+    """The pod that its Surge is named after: itself, or one that stands for its instance on the node."""
     if not (instance := instance_of(pod)):
         return pod
     peers = (
@@ -129,7 +129,12 @@ def anchor_of(cache: Cache, pod: Pod) -> Pod:
         for other in cache.find(PODS_BY_NODE, pod.spec.node_name)
         if other.controller == pod.controller and instance_of(other) == instance and is_live(other)
     )
-    return min(peers, key=lambda other: (not other.ready, other.metadata.name), default=pod)
+
+    def precedence(peer: Pod) -> tuple[bool, bool, str]:
+        # A user's budget may select only some of them, such as the leader.
+        return not peer.ready, not users_budgets(cache, peer.metadata.namespace, [peer]), peer.metadata.name
+
+    return min(peers, key=precedence, default=pod)
 
 
 def _claims(cache: Cache, namespace: str, pods: Iterable[Pod]) -> tuple[PersistentVolumeClaim, ...]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from controllers.api.core import Deployment, Pod, PodDisruptionBudget, StatefulSet
 from controllers.api.group import RoleBasedGroup
-from controllers.api.surge import OPT_IN, SPARE_FOR, Mode
+from controllers.api.surge import OPT_IN, SPARE_FOR, Mode, is_tied_to_node
 from controllers.family import is_held, is_kind, is_live
 from controllers.surge.subject import Subject
 
@@ -57,7 +57,8 @@ def assess(subject: Subject) -> Verdict:
     if refusal := _refusal(subject):
         if refusal.reason == "ReadWriteOnce" and can_move(subject):
             return Verdict(Outcome.MOVE, refusal)
-        return Verdict(Outcome.BLOCK if closed or guarded else Outcome.EVICT, refusal, refused=True)
+        blocked = closed or (guarded and not is_tied_to_node(pod))
+        return Verdict(Outcome.BLOCK if blocked else Outcome.EVICT, refusal, refused=True)
     if closed and (subject.covered or (closed.reason == "BudgetNotObserved" and mode is Mode.ENABLED)):
         return Verdict(Outcome.WAIT, closed)
     if subject.role and SPARE_FOR in pod.metadata.labels:
@@ -150,6 +151,12 @@ def _workload_refusal(subject: Subject) -> Why | None:
             "UnsupportedOwner",
             f"{owner}, and only a ReplicaSet or a RoleBasedGroup's role can start a replacement first. "
             "Give its budget room, or delete the pod.",
+        )
+    if subject.role and is_tied_to_node(subject.pod):
+        return Why(
+            "ExclusiveNode",
+            "The group is exclusive on kubernetes.io/hostname, so it can only leave a node as a whole. "
+            "Run several groups with a RoleBasedGroupSet.",
         )
     if workload is None or workload.deleting or (subject.home and not subject.home.spec.replicas):
         return Why("WorkloadLeaving", "The workload is removing the pod by itself. Wait for that.")

@@ -47,7 +47,7 @@ async def fill(world, *objects, pods):
     async def budgets_are_current():
         for each in await world.list("poddisruptionbudgets"):
             wanted, status = each["spec"]["selector"].get("matchLabels", {}), each["status"]
-            selected = [pod for pod in serving if wanted.items() <= pod["metadata"]["labels"].items()]
+            selected = [pod for pod in serving if wanted.items() <= pod["metadata"].get("labels", {}).items()]
             failed = any(c["reason"] == "SyncFailed" for c in status.get("conditions", ()))
             assert failed or status["currentHealthy"] == len(selected), each
         return True
@@ -114,7 +114,9 @@ def of_app(name):
 def fewest_ready_instances(recorder, group, size):
     def whole(state):
         marks = (pod["metadata"]["labels"] for pod in state if is_serving(pod))
-        serving = Counter(each[labels.INSTANCE_NAME] for each in marks if each.get(labels.GROUP_NAME) == group)
+        serving = Counter(
+            each[labels.INSTANCE_NAME] for each in marks if each.get(labels.GROUP_NAME) == group
+        )
         return sum(count == size for count in serving.values())
 
     return min(map(whole, recorder.states()))
@@ -131,7 +133,12 @@ async def eviction_code(world, pod, **params):
 
 def webhook_configuration(name, ports, ca=b"", **fields):
     """One webhook for each port, as a stand-in for a Service in front of several replicas."""
-    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/eviction"]}
+    rule = {
+        "apiGroups": [""],
+        "apiVersions": ["v1"],
+        "operations": ["CREATE"],
+        "resources": ["pods/eviction"],
+    }
     trusted = {"caBundle": b64encode(ca).decode()} if ca else {}
     webhooks = [
         {
@@ -184,7 +191,9 @@ async def wait_webhook(world):
 
     async def is_called():
         try:
-            await world.request("POST", await world.path("pods/eviction", "none"), probe, params={"dryRun": "All"})
+            await world.request(
+                "POST", await world.path("pods/eviction", "none"), probe, params={"dryRun": "All"}
+            )
         except ApiError as error:
             return PROBE_ANSWER in error.message
 

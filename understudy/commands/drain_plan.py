@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from understudy import options
+from understudy import options, printing
 
 if TYPE_CHECKING:
     from controllers.surge.drain_plan import Row
@@ -84,15 +84,15 @@ def _table(report: dict[str, Any]) -> str:
     for pod in pods:
         sizes = _sizes(pod["extra"]) if any(pod["extra"].values()) else ["-"] * 3
         lines.append([pod["node"], pod["namespace"], pod["name"], pod["action"], *sizes, pod["message"]])
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    table = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
     counts = Counter(pod["action"] for pod in pods)
     cpu, memory, gpus = _sizes(report["extra"])
     summary = (
         f"{counts['evict']} evict, {counts['surge']} surge, {counts['block']} block. "
         f"The surges need {cpu} CPU, {memory} of memory and {gpus} GPUs on other nodes."
     )
-    return "\n".join([*table, "", summary, *(["The drain would block."] if report["blocked"] else [])])
+    return "\n".join(
+        [printing.table(lines), "", summary, *(["The drain would block."] if report["blocked"] else [])]
+    )
 
 
 def _sizes(extra: dict[str, float]) -> list[str]:

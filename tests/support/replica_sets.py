@@ -1,0 +1,99 @@
+"""Enough of the ReplicaSet and disruption controllers to run surges on the fake cluster, in virtual time."""
+
+from itertools import count
+
+import msgspec
+from prometheus_client import CollectorRegistry
+
+from controllers.api.core import DELETION_COST, Node, Pod, PodDisruptionBudget, ReplicaSet
+from controllers.api.surge import Surge
+from controllers.family import is_held, is_live
+from controllers.finalizer import controller as finalizer
+from controllers.surge import controller as surge
+from controllers.surge.settings import Settings
+from controllers.surge.webhook import review as reviews
+from runtime.controller import Controller, Watch
+from tests.support import budget, deployment, pod
+from tests.support.drains import ENABLED, review
+
+
+class Drills:
+    """Pods start on the node `old`. Others are added by the test."""
+
+    def __init__(self, fake):
+        self.fake = fake
+        self._serial = count()
+        fake.add_node("old")
+        everything = {"keys": lambda cache, pod: (each.key for each in cache.list(PodDisruptionBudget))}
+        fake.start(
+            Controller("replica-sets", ReplicaSet, self._keep_replicas, watches=[Watch(Pod)]),
+            Controller("budgets", PodDisruptionBudget, _count_healthy, watches=[Watch(Pod, **everything)]),
+        )
+
+    def start(self, services=(), **settings):
+        registry = CollectorRegistry()
+        controllers = [*surge.controllers(registry, Settings(**settings)), *finalizer.controllers(registry)]
+        self.operator = self.fake.start(*controllers, registry=registry, services=services)
+        return self.operator
+
+    def deploy(self, name="web", replicas=1, annotations=ENABLED, max_surge="25%", pdb=True, **spec):
+        made = deployment(name, replicas, annotations=annotations)
+        made["spec"] |= spec
+        owner = self.fake.create(
+            made | {"spec": made["spec"] | {"strategy": {"rollingUpdate": {"maxSurge": max_surge}}}}
+        )
+        reference = {"apiVersion": "apps/v1", "kind": "Deployment", "name": name, "controller": True}
+        metadata = {"name": name, "ownerReferences": [reference | {"uid": owner["metadata"]["uid"]}]}
+        self.fake.create(made | {"kind": "ReplicaSet", "metadata": metadata})
+        if pdb:
+            self.fake.create(budget(name, minAvailable=replicas))
+
+    async def cordon(self, node="old", cordoned=True):
+        self.fake.patch(Node, node, {"spec": {"unschedulable": cordoned}})
+        await self.fake.settle()
+
+    def phases(self):
+        return sorted((each.status.phase, each.status.reason) for each in self.fake.list(Surge))
+
+    def held(self):
+        return [each.metadata.name for each in self.fake.list(Pod) if is_held(each)]
+
+    def ready(self):
+        return [each.metadata.name for each in self.fake.list(Pod) if each.ready and is_live(each)]
+
+    def ask(self, pod_name, eviction=None, **fields):
+        """The webhook's answer to an eviction."""
+        request = reviews.decode(msgspec.json.encode(review("default", pod_name, eviction, **fields))).request
+        return reviews.answer(self.operator.manager.cache, request, self.fake.clock.now())
+
+    async def _keep_replicas(self, ctx, replica_set):
+        pods = [each for each in ctx.cache.owned(Pod, replica_set) if is_live(each)]
+        if len(pods) < replica_set.spec.replicas:
+            made = pod(
+                f"{replica_set.metadata.name}-{next(self._serial)}",
+                labels=replica_set.spec.selector.match_labels,
+            )
+            made["metadata"] |= {"namespace": "default", "ownerReferences": [replica_set.as_owner()]}
+            await ctx.client.create(Pod, made)
+        elif len(pods) > replica_set.spec.replicas:
+            await ctx.client.delete(min(pods, key=_worth))
+
+
+def _worth(pod):
+    """Among equals the first goes, so that a test fails unless the replacement is marked."""
+    return pod.ready, int(pod.metadata.annotations.get(DELETION_COST, 0)), pod.metadata.name
+
+
+async def _count_healthy(ctx, each):
+    pods = [pod for pod in ctx.cache.list(Pod) if each.selects(pod.metadata.labels)]
+    healthy = sum(pod.ready and is_live(pod) for pod in pods)
+    status = {
+        "observedGeneration": each.metadata.generation,
+        "currentHealthy": healthy,
+        "desiredHealthy": each.spec.min_available,
+        "expectedPods": len(pods),
+        "disruptionsAllowed": max(0, healthy - each.spec.min_available),
+    }
+    stored = msgspec.to_builtins(each.status)
+    if any(stored.get(field, 0) != value for field, value in status.items()):
+        await ctx.client.patch(each, {"status": status}, subresource="status")
