@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from controllers.api import labels, names
-from controllers.api.group import RoleBasedGroup
+from controllers.api.group import Role, RoleBasedGroup
 from controllers.rbg.render import discovery, topology
 from controllers.rbg.render.blueprint import Blueprint, Part, Slot
 from controllers.rbg.render.meaning import without_nulls
@@ -33,6 +33,15 @@ class PodOrder(NamedTuple):
     @property
     def name(self) -> str:
         return self.instance + self.slot.suffix
+
+
+def readiness_gates(role: Role, blueprint: Blueprint) -> tuple[str, ...]:
+    """Only those that are needed: a gated pod cannot turn Ready while the operator is down."""
+    update = role.rolling_update
+    gates = [labels.INSTANCE_READY_GATE] if len(blueprint.slots) > 1 else []
+    if update.in_place_update_strategy.grace_period_seconds and update.type != "RecreatePod":
+        gates.append(labels.IN_PLACE_READY_GATE)
+    return tuple(gates)
 
 
 def make_pods(group: RoleBasedGroup, orders: Sequence[PodOrder], ports: Mapping[str, Ports]) -> list[Json]:

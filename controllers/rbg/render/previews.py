@@ -9,7 +9,7 @@ from controllers.api.group import RoleBasedGroup
 from controllers.api.policy import CoordinatedPolicy
 from controllers.rbg.render import affinity, discovery, gang, ports, services
 from controllers.rbg.render.blueprint import Blueprint
-from controllers.rbg.render.pods import PodOrder, make_pods
+from controllers.rbg.render.pods import PodOrder, make_pods, readiness_gates
 from controllers.rbg.render.problems import dotted
 from controllers.rbg.render.profiles import Profiles
 from controllers.rbg.render.resolution import resolve
@@ -32,8 +32,10 @@ def preview(
     gang.check_scheduler(blueprints.values(), least, scheduler)
     replicas = {role.name: role.replicas for role in group.spec.roles}
     orders = [
-        PodOrder(blueprint, slot, *_instance(name, blueprint, ordinal))
-        for blueprint in blueprints.values()
+        PodOrder(
+            blueprint, slot, *_instance(name, blueprint, ordinal), gates=readiness_gates(role, blueprint)
+        )
+        for role, blueprint in zip(group.spec.roles, blueprints.values(), strict=True)
         for ordinal in range(replicas[blueprint.role])
         for slot in blueprint.slots
     ]

@@ -92,6 +92,16 @@ def test_a_stateless_role_has_no_ordinal_and_no_discovery_file():
     assert not rendered("ConfigMap", standalone(annotations=STATELESS))
 
 
+def test_only_pods_that_need_a_readiness_gate_have_one():
+    grace = {"rollingUpdate": {"inPlaceUpdateStrategy": {"gracePeriodSeconds": 5}}}
+    pods = rendered("Pod", standalone("a"), standalone("b", rolloutStrategy=grace), leader_worker("c"))
+    assert [pod["spec"].get("readinessGates") for pod in pods.values()] == [
+        None,
+        [{"conditionType": "InPlaceUpdateReady"}],
+        *[[{"conditionType": "InstancePodReady"}]] * 2,
+    ]
+
+
 def test_the_callers_additions_reach_only_its_pod():
     subject = group(standalone(pod=template(readinessGates=[{"conditionType": "Mine"}])))
     blueprint = render.resolve(subject).blueprints["web"]
