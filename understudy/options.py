@@ -48,3 +48,10 @@ async def connect(args: argparse.Namespace) -> AsyncIterator[Connection]:
         namespace = getattr(args, "namespace", None) or transport.namespace
         everywhere = getattr(args, "all_namespaces", False)
         yield Connection(Client(api, Caller("cli")), "" if everywhere else namespace, transport)
+
+
+def group_name(text: str) -> str:
+    """Also takes what `kubectl get -o name` prints."""
+    kind, _, name = text.rpartition("/")
+    is_group = kind.lower().partition(".")[0] in ("rbg", "rolebasedgroup", "rolebasedgroups")
+    return flags.name(name if is_group else text)

@@ -1,6 +1,8 @@
 """What the commands that print other people's text share."""
 
+import io
 import re
+import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, TextIO
 
@@ -8,6 +10,12 @@ if TYPE_CHECKING:
     from controllers.manifests.reading import Finding
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+
+
+def use_utf8() -> None:
+    """kubectl reads and writes UTF-8 whatever the locale is."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
 
 
 def one_line(text: str) -> str:
@@ -18,3 +26,10 @@ def one_line(text: str) -> str:
 def print_findings(findings: Iterable["Finding"], stream: TextIO) -> None:
     for finding in sorted(dict.fromkeys(findings), key=lambda each: (each.file, each.line)):
         print(one_line(str(finding)), file=stream)
+
+
+def table(rows: Iterable[Iterable[str]]) -> str:
+    """Aligned columns. The first row is the heading."""
+    cells = [[one_line(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

@@ -31,6 +31,8 @@ class RoleStatus(Model, frozen=True):
     updated_replicas: int
     desired_replicas: int = 0
     """From the last accepted spec, or from the role's scaling adapter."""
+    paced_replicas: int | None = None
+    """Set while a CoordinatedPolicy allows fewer than that."""
     revision: str = ""
     """The hash that the role's pods are moving to. The API server has accepted its templates."""
     stable_revision: str = ""

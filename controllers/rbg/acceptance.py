@@ -14,7 +14,7 @@ from controllers.api.core import Pod
 from controllers.api.group import RoleBasedGroup
 from controllers.rbg.plan import Memory, Stall
 from controllers.rbg.provision import Provisioner
-from controllers.rbg.refusals import NAME_POLL, Refusal, Refusals, is_over_quota, is_refusal
+from controllers.rbg.refusals import NAME_POLL, Refusal, Refusals, is_refusal, waits_for_quota
 from controllers.rbg.render import Blueprint, Invalid, Resolved
 from controllers.rbg.revisions import History
 from runtime import errors
@@ -117,7 +117,7 @@ class Acceptance:
                 if not is_refusal(error):
                     raise
                 # The old pods use up the quota now, and give it back as the rollout goes.
-                if not is_over_quota(error):
+                if not waits_for_quota(error):
                     return self._refusals.note(subject, origin, error, ctx.now().timestamp())
         self._refusals.clear(subject)
         return self._passed.add(subject)

@@ -6,7 +6,7 @@ from controllers.api.group import RoleBasedGroup
 from controllers.api.group_status import READY, STALLED
 from controllers.api.policy import CoordinatedPolicy
 from controllers.rbg.refusals import LASTING
-from controllers.rbg.render import Invalid, Problem
+from controllers.rbg.render import Invalid, Problem, gang
 from controllers.rbg.render.problems import pick_from, quoted
 from runtime.context import Context
 from runtime.controller import Controller, Watch
@@ -63,6 +63,7 @@ def _of_rule(policy: CoordinatedPolicy, index: int, group: RoleBasedGroup) -> It
         if name not in known:
             message = f"the group has no role {quoted(name)}"
             yield Problem((*path, "roles", position), "UnknownRole", message, pick_from(name, known))
+    yield from gang.stray_minimums(rule, path)
     strategy = rule.strategy
     if not (strategy.rolling_update or strategy.scaling or strategy.scheduling):
         remedy = "set rollingUpdate, scaling or scheduling"
@@ -83,5 +84,6 @@ def _no_group(policy: CoordinatedPolicy, groups: Sequence[RoleBasedGroup]) -> Pr
         "a policy applies to the RoleBasedGroup of the same name, and this namespace has none called "
         + quoted(policy.metadata.name)
     )
-    remedy = f"rename the policy to {quoted(fitting[0])}" if fitting else "give the policy its group's name"
+    choices = " or ".join(map(quoted, fitting[:5]))
+    remedy = f"rename the policy to {choices}" if fitting else "give the policy its group's name"
     return Problem(("metadata", "name"), "GroupNotFound", message, remedy)

@@ -13,6 +13,7 @@ from controllers.rbg.acceptance import Accepted
 from controllers.rbg.plan import Drain
 from controllers.rbg.provision import owned
 from controllers.rbg.render import PodOrder
+from controllers.rbg.render.affinity import HOSTNAME
 from runtime.cache import Cache
 from runtime.context import Context
 from runtime.objects import Key, Meta
@@ -40,13 +41,14 @@ class Protection:
             return
         budgets.sort(key=lambda budget: budget.metadata.name)
         selected = [(budget, _selected_roles(budget, group, pods)) for budget in budgets]
+        tied = {pod.metadata.labels.get(labels.ROLE_NAME) for pod in pods if _is_tied_to_node(pod)}
         for role in group.spec.roles:
             users = [budget for budget, roles in selected if role.name in roles]
             choice = opt_in(*users, group, namespace)
             if choice.active:
                 self._opted_in.add(role.name)
             # With two budgets on one pod, every eviction fails.
-            if choice.mode is Mode.ENABLED and not users:
+            if choice.mode is Mode.ENABLED and not users and role.name not in tied:
                 self._covered.append(role.name)
 
     def drains(self, cache: Cache) -> list[Drain]:
@@ -85,6 +87,11 @@ class Protection:
         spec = BudgetSpec(selector, max(whole, live + coming), unhealthy_pod_eviction_policy="AlwaysAllow")
         tags = names.group_labels(*group.key) | {OWN_BUDGET: "true"}
         await owned.ensure(ctx, group, PodDisruptionBudget(Meta(key.name, key.namespace, labels=tags), spec))
+
+
+def _is_tied_to_node(pod: Pod) -> bool:
+    """It must share a node with its peers and cannot move before them, so a budget would hang the drain."""
+    return pod.metadata.annotations.get(labels.EXCLUSIVE_TOPOLOGY) == HOSTNAME
 
 
 def _selected_roles(budget: PodDisruptionBudget, group: RoleBasedGroup, pods: Sequence[Pod]) -> set[str]:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Hashable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from controllers.api.quantities import parse_quantity
 from controllers.rbg.plan import Stall
 from runtime import errors
 from runtime.pacing import backoff
@@ -16,6 +17,8 @@ NAME_POLL = 5.0
 """Seconds between looks at a name that someone else holds. No watch of ours sees it come free."""
 _LONGEST_RETRY = 30.0
 _POD_NAME = re.compile(r'^(pods "[^"]*" is forbidden|Pod "[^"]*" is invalid): ')
+_QUOTA = re.compile(r"requested: (\S+), used: \S+, limited: (\S+)")
+_AMOUNT = re.compile(r"([^,=]+)=([^,]+)")
 
 Subject = TypeVar("Subject", bound=Hashable)
 
@@ -28,6 +31,17 @@ def is_refusal(error: errors.ApiError) -> bool:
 
 def is_over_quota(error: errors.ApiError) -> bool:
     return isinstance(error, errors.Forbidden) and "exceeded quota" in error.message
+
+
+def waits_for_quota(error: errors.ApiError) -> bool:
+    """Whether the pod would fit if others gave their share of the quota back."""
+    if not (is_over_quota(error) and (found := _QUOTA.search(error.message))):
+        return False
+    requested, limited = (dict(_AMOUNT.findall(amounts)) for amounts in found.groups())
+    return all(
+        (parse_quantity(amount) or 0) <= (parse_quantity(limited.get(resource, amount)) or 0)
+        for resource, amount in requested.items()
+    )
 
 
 @dataclass(frozen=True)

@@ -85,7 +85,7 @@ class StatusWriter:
             await ctx.set_condition(group, ROLLING_UPDATE, False, "AllUpdated")
 
         now = ctx.now().timestamp()
-        if _is_urgent(group.status, report):
+        if is_urgent(group.status, report):
             await self._write_ready(ctx, group, report)
             self._progress_writes = 0
         elif not _shows_progress(group.status, report):
@@ -128,7 +128,7 @@ async def _write_stalled(ctx: Context, group: RoleBasedGroup, stall: Stall | Non
         ctx.event(group, stall.reason, stall.message, warning=True)
 
 
-def _is_urgent(stored: GroupStatus, report: Report) -> bool:
+def is_urgent(stored: GroupStatus, report: Report) -> bool:
     """Whether the stored status misleads, or lacks something that must precede the plan's writes."""
     ready, wanted = stored.condition(READY), report.fields
     if ready is None or (ready.status, ready.reason) != (str(report.ready), report.reason):

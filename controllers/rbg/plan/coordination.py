@@ -9,6 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
+from controllers.api.group_status import RoleStatus
 from controllers.api.policy import CoordinatedScaling, PolicyRule
 from controllers.rbg.plan.instances import Instance
 from controllers.rbg.plan.model import Inputs, Memory
@@ -34,30 +35,29 @@ class _Growth(NamedTuple):
         return Fraction(self.current, self.desired)
 
 
-def paced_replicas(inputs: Inputs, memory: Memory, started: Collection[str]) -> dict[str, int]:
+def paced_replicas(inputs: Inputs, memory: Memory, started: Mapping[str, RoleStatus]) -> dict[str, int]:
     """How many instances each role may have for now. One that waits for a dependency holds back no other."""
     targets = dict(inputs.replicas)
-    paced = {}
     for rule in inputs.rules:
         if scaling := rule.strategy.scaling:
-            roles = {name: _growth(name, inputs, memory) for name in rule.roles if name in started}
+            roles = {name: _growth(started[name], inputs, memory) for name in rule.roles if name in started}
             growing = {name: role for name, role in roles.items() if role.current < role.desired}
             for name in roles:
                 step = (
                     _next_size(growing[name], growing.values(), scaling) if name in growing else targets[name]
                 )
-                paced[name] = targets[name] = min(targets[name], step)
-    memory.paced = paced
+                targets[name] = min(targets[name], step)
     return targets
 
 
-def _growth(name: str, inputs: Inputs, memory: Memory) -> _Growth:
-    desired = inputs.replicas[name]
-    found = memory.census.by_role.get(name, {}).values()
+def _growth(status: RoleStatus, inputs: Inputs, memory: Memory) -> _Growth:
+    desired = inputs.replicas[status.name]
+    found = memory.census.by_role.get(status.name, {}).values()
     own = [each for each in found if each.ordinal < desired and not each.spare_for]
     # An instance that is being replaced keeps its place.
+    allowed = status.desired_replicas if status.paced_replicas is None else status.paced_replicas
     places = [sum(bool(each.live) for each in own), *(each.ordinal + 1 for each in own)]
-    return _Growth(desired, min(desired, max(memory.paced.get(name, 0), *places)), own)
+    return _Growth(desired, min(desired, max(allowed if status.started else 0, *places)), own)
 
 
 def _next_size(role: _Growth, growing: Collection[_Growth], scaling: CoordinatedScaling) -> int:
@@ -111,7 +111,10 @@ def limit_rollouts(rules: Sequence[PolicyRule], roles: Mapping[str, tuple[RolePa
 def _update(role: RolePass, rollout: Rollout) -> _Update | None:
     """None for a role that has nothing more to do, which holds back no other."""
     total = role.budget.replicas
-    untouched = sum(not each.held_for_update and role.revision not in each.revisions for each in rollout.old)
+    untouched = sum(
+        each.whole and not each.held_for_update and role.revision not in each.revisions
+        for each in rollout.old
+    )
     begun = max(0, total - untouched)
     done = min(
         begun, sum(each.revision == role.revision and each in role.available for each in rollout.members)

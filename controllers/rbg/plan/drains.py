@@ -43,8 +43,8 @@ class Spares:
 
         for instance in role.troubled if role.stateful else ():
             needs_cover = self._is_own(instance) and instance.name not in covers
-            if needs_cover and (stuck := role.stuck_pods(instance)) and instance in role.leaving:
-                self._missing.append((stuck[0].metadata.uid, instance))
+            if needs_cover and role.is_stranded(instance):
+                self._missing.append((instance.pods[0].metadata.uid, instance))
         role.spares_wanted = len(self.existing) + len(self._missing)
 
     def create(self, beyond_replicas: int, revision_for: Callable[[Instance], str]) -> None:
@@ -63,7 +63,10 @@ class Spares:
         """Whether it is still a spare after this plan."""
         role = self._role
         subject = role.instances.get(spare.spare_of)
-        if self._is_own(spare) if role.stateful else not (subject and subject.whole):
+        takes_a_place = (
+            spare.ordinal < role.budget.replicas if role.stateful else not (subject and subject.whole)
+        )
+        if takes_a_place:
             role.label(spare, SPARE_FOR, None)
             return False
         if self._is_needed(spare, subject):
@@ -73,13 +76,12 @@ class Spares:
 
     def _is_needed(self, spare: Instance, subject: Instance | None) -> bool:
         role = self._role
-        ordinal = spare.spare_of.rpartition("-")[2]
-        if role.stateful and not (ordinal.isdecimal() and int(ordinal) < role.budget.replicas):
+        if role.stateful and not role.owns_name(spare.spare_of):
             return False
         drain = self._requests.get(spare.spare_of)
         if subject is None or subject not in role.available:
             is_coming_back = subject is None or subject in role.leaving or subject.created >= spare.created
-            return spare in role.available or (drain.wants_spare if drain else is_coming_back)
+            return spare.ready or (drain.wants_spare if drain else is_coming_back)
         if drain is None or not drain.wants_spare or drain.uid != spare.spare_for:
             return False
         # A spare that tolerates the drain's taint may land on that node again and again.
@@ -104,7 +106,10 @@ class Spares:
     def _fits_budget(self, drain: Drain, instance: Instance) -> bool:
         """Whether the instance may go with no spare of its own."""
         role = self._role
-        others = len(role.available) - (instance in role.available)
+        # Not counting extras, which a scale-in or the end of a rollout may remove in this very plan.
+        others = sum(
+            each is not instance and bool(each.spare_for or self._is_own(each)) for each in role.available
+        )
         if drain.wants_spare:
             return not self._is_own(instance) and others >= role.budget.replicas
         peers = (role.instances[name] for name in self._requests if name != instance.name)

@@ -23,7 +23,7 @@ def plan_group(inputs: Inputs, memory: Memory) -> Plan:
     }
     blockers = _blockers(roles, previous, inputs, memory)
     started = [name for name in roles if not blockers[name]]
-    replicas = coordination.paced_replicas(inputs, memory, started)
+    replicas = coordination.paced_replicas(inputs, memory, {name: previous[name] for name in started})
 
     layouts: dict[RolePass, Stateful | Stateless] = {}
     for name in started:
@@ -50,6 +50,8 @@ def plan_group(inputs: Inputs, memory: Memory) -> Plan:
     for name in memory.census.by_role.keys() - roles.keys():
         plan.deletes += (pod for each in memory.census.by_role[name].values() for pod in each.live.values())
 
+    doomed = {pod.metadata.uid for pod in plan.deletes}
+    plan.patches = [patch for patch in plan.patches if patch.pod.metadata.uid not in doomed]
     memory.roles = {status.name: status for status in plan.roles}
     plan.roles = [memory.roles[name] for name in roles]
     return plan

@@ -64,8 +64,6 @@ class Memory:
     """By role and instance: the revision that an instance had, or was taken down for."""
     replacements: dict[str, tuple[int, float]] = field(default_factory=dict)
     """How often single pods or spares were replaced in a row, and when last."""
-    paced: dict[str, int] = field(default_factory=dict)
-    """By role: the instances that paced scaling has allowed so far."""
     names: random.Random = field(default_factory=random.Random)
 
     def observe(self, pods: Sequence[Pod]) -> None:

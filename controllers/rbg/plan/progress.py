@@ -36,6 +36,7 @@ def report(role: RolePass, rollout: Rollout) -> None:
             ready_replicas=ready,
             updated_replicas=replicas - still_old,
             desired_replicas=desired,
+            paced_replicas=role.budget.replicas if role.budget.replicas < desired else None,
             revision=revision,
             stable_revision=revision if proven else role.previous.stable_revision,
             started=True,

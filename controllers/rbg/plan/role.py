@@ -96,7 +96,9 @@ class RolePass:
         return moment <= self.now
 
     def can_spend(self, instance: Instance, floor: int) -> bool:
-        return instance not in self.available or len(self.available) > floor
+        if not instance.ready or instance.released:
+            return True
+        return len(self.available) - (instance in self.available) >= floor
 
     def stuck_pods(self, instance: Instance) -> list[Pod]:
         return [
@@ -104,6 +106,15 @@ class RolePass:
             for pod in instance.pods
             if pod.deleting and self.has_passed(to_seconds(pod.metadata.deletion_timestamp) + STUCK_AFTER)
         ]
+
+    def is_stranded(self, instance: Instance) -> bool:
+        """Nothing is left of it but pods on a dead node, so it holds nothing but its names."""
+        return not instance.live and len(self.stuck_pods(instance)) == len(instance.pods)
+
+    def owns_name(self, instance: str) -> bool:
+        """Whether a stateful instance of that name is one of the role's `replicas`."""
+        ordinal = instance.removeprefix(self.ordinal_name(0)[:-1])
+        return ordinal.isdecimal() and int(ordinal) < self.budget.replicas
 
     def on_draining_node(self, pods: Iterable[Pod]) -> bool:
         return any(pod.spec.node_name and self.inputs.is_draining(pod.spec.node_name) for pod in pods)

@@ -54,8 +54,8 @@ class Stateful:
         self._create_own(sorted(set(range(role.budget.replicas)) - ordinals))
         self._forget_extras()
 
-        beyond = sum(not role.stuck_pods(each) for each in self._beyond)
-        stuck = sum(0 <= i.ordinal < role.budget.replicas and bool(role.stuck_pods(i)) for i in role.leaving)
+        beyond = sum(not role.is_stranded(each) for each in self._beyond)
+        stuck = sum(0 <= i.ordinal < role.budget.replicas and role.is_stranded(i) for i in role.leaving)
         if -1 in ordinals:
             beyond += max(0, len(self._own) + len(role.created) - role.budget.replicas)
         self._spares.create(beyond - stuck, rollout.spare_revision)
@@ -88,15 +88,10 @@ class Stateful:
     def _forget_extras(self) -> None:
         """An instance beyond `replicas` that has gone is not built again under its name."""
         role = self._role
-
-        def is_own(name: str) -> bool:
-            ordinal = name.rpartition("-")[2]
-            return ordinal.isdecimal() and int(ordinal) < role.budget.replicas
-
         for record in role.records():
-            if record.revision and not is_own(record.name):
+            if record.revision and not role.owns_name(record.name):
                 role.plan.records[record.name] = replace(record, revision="")
         for name in list(role.returning):
             found = role.instances.get(name)
-            if found not in role.leaving if found else not is_own(name):
+            if found not in role.leaving if found else not role.owns_name(name):
                 del role.returning[name]

@@ -20,7 +20,7 @@ class Stateless:
         self.rollout = Rollout(role, [each for each in role.instances.values() if each not in apart])
         self._in_place_only = role.spec.rolling_update.type == "InPlaceOnly"
         for record in self._rebuilding():
-            if (found := role.instances.get(record.name)) and role.stuck_pods(found):
+            if (found := role.instances.get(record.name)) and role.is_stranded(found):
                 self._abandon(record)
         self._count = len(self.rollout.members) + len(self._rebuilding())
 
@@ -50,7 +50,8 @@ class Stateless:
         pending, old = set(rollout.pending), set(rollout.old)
 
         def usefulness(each: Instance) -> tuple[object, ...]:
-            return each in role.available, each.ready, each not in pending, each in old, rollout.turn(each)
+            health = each in role.available, each.ready, not each.released, each.whole
+            return health, each not in pending, each in old, rollout.turn(each)
 
         for instance in heapq.nsmallest(surplus - len(abandoned), rollout.members, usefulness):
             role.remove(instance)
@@ -69,15 +70,14 @@ class Stateless:
         staying = [each for each in rollout.members if each not in role.leaving]
         rebuilding = self._rebuilding()
         count = len(staying) + len(rebuilding)
-        # An old instance holds its GPUs until it is gone. One that was lost is replaced at once.
         awaited = {record.name for record in rebuilding}
-        terminating = sum(
-            each.revision != role.revision and each.name not in awaited and not role.stuck_pods(each)
-            for each in role.leaving
-        )
+        ending = [each for each in role.leaving if each.name not in awaited and not role.is_stranded(each)]
         spares = len(self._spares.existing)
-        room = budget.replicas + max(0, budget.max_surge - spares) - count - terminating
-        missing = max(0, min(room, budget.replicas + self._surge(len(rollout.waiting())) - count))
+        limit = budget.replicas + max(0, budget.max_surge - spares)
+        # An instance holds its GPUs until it is gone. Only one that was lost is replaced before then.
+        refilled = min(budget.replicas, limit - sum(each.revision != role.revision for each in ending))
+        surged = min(budget.replicas + self._surge(len(rollout.waiting())), limit - len(ending))
+        missing = max(refilled, surged) - count
 
         old = sum(each not in role.leaving for each in rollout.old)
         stable = role.previous.stable_revision
@@ -94,7 +94,7 @@ class Stateless:
             role.create_extra(revision)
             old += revision != role.revision
             count += 1
-        self._spares.create(spares + max(0, count + terminating - budget.replicas), rollout.spare_revision)
+        self._spares.create(spares + max(0, count + len(ending) - budget.replicas), rollout.spare_revision)
 
         for name in list(role.returning):
             if role.instances.get(name) not in role.leaving:

@@ -13,7 +13,6 @@ async def test_the_nine_pod_group_is_created_rolled_and_rebuilt_within_its_write
     async def cost(since):
         await eventually(is_idle)
         writes = operator.writes(since)
-        print(len(writes), writes.counts())
         return len(writes)
 
     async def is_idle():

@@ -1,0 +1,257 @@
+"""The group's side of a drain. The test plays the surge controller and the drainer."""
+
+import pytest
+import yaml
+
+from controllers.api import labels
+from controllers.api.core import PodDisruptionBudget
+from controllers.api.surge import (
+    OPT_IN,
+    RELEASED,
+    SPARE_FOR,
+    Phase,
+    PodReference,
+    Surge,
+    SurgeSpec,
+    SurgeStatus,
+    WorkloadReference,
+)
+from runtime.objects import Meta
+from tests.support.groups import GROUPS, STATELESS, pod_template, role
+from tests.support.objects import budget
+
+ENABLED = {OPT_IN: "enabled"}
+OURS = "demo-understudy"
+
+
+def surge(scene, instance, phase=Phase.SURGING, group_uid=None):
+    """Cordons the node of the instance's leader, and records a Surge for it."""
+    leader = scene.pods[f"{instance}-0"]
+    scene.cordon(leader.spec.node_name)
+    workload = WorkloadReference("RoleBasedGroup", "demo", group_uid or scene.group.metadata.uid)
+    pod = PodReference(leader.metadata.name, leader.metadata.uid)
+    spec = SurgeSpec(workload, pod, leader.spec.node_name, role="engine", instance=instance)
+    return scene.fake.create(Surge(Meta(instance), spec, SurgeStatus(phase=phase)))
+
+
+def set_phase(fake, instance, phase):
+    fake.patch(Surge, instance, {"status": {"phase": phase}}, subresource="status")
+
+
+def labelled(scene, label):
+    pods = (pod for pod in scene.pods.values() if label in pod.metadata.labels)
+    return sorted({pod.metadata.labels[labels.INSTANCE_NAME] for pod in pods})
+
+
+def discovered(fake):
+    return len(
+        yaml.safe_load(fake.get("configmaps", "demo")["data"]["config.yaml"])["roles"]["engine"]["instances"]
+    )
+
+
+async def test_a_stateful_instance_moves_behind_a_spare_and_keeps_its_names(scene, fake):
+    await scene.apply(role(replicas=2, size=3), annotations=ENABLED)
+    names, ready = list(scene.pods), scene.sample(lambda: len(scene.ready(3)))
+
+    def slack():
+        ours = fake.get(PodDisruptionBudget, OURS)
+        covered = sum(ours.selects(pod.metadata.labels) and not pod.deleting for pod in scene.pods.values())
+        return covered - ours.spec.min_available
+
+    slacks = scene.sample(slack)
+    surge(scene, "demo-engine-0")
+    await fake.advance(1)
+    assert labelled(scene, SPARE_FOR) == ["demo-engine-2"] and labelled(scene, RELEASED) == []
+    await fake.advance(30)
+    assert labelled(scene, RELEASED) == ["demo-engine-0"] and discovered(fake) == 3
+    assert scene.written("delete") == []
+
+    fake.delete("pods", "demo-engine-0-0")
+    set_phase(fake, "demo-engine-0", Phase.RETURNING)
+    await scene.restart()
+    await fake.advance(60)
+    assert list(scene.pods) == names and labelled(scene, RELEASED) == [] and discovered(fake) == 2
+    assert min(ready) == 2 and max(slacks) == 0 and slack() == 0
+    assert fake.get(PodDisruptionBudget, OURS).spec.unhealthy_pod_eviction_policy == "AlwaysAllow"
+    assert all(record.restart_count == 0 for record in scene.group.status.instances)
+
+
+async def test_a_stateless_spare_stays_in_the_old_instances_place(scene, fake):
+    await scene.apply(role(size=2, annotations=STATELESS), annotations=ENABLED)
+    (old,) = scene.instances()
+    surge(scene, old)
+    await fake.advance(10)
+    (spare,) = labelled(scene, SPARE_FOR)
+    fake.delete("pods", f"{old}-0")
+    await fake.advance(30)
+    assert (
+        scene.instances() == [spare]
+        and labelled(scene, SPARE_FOR) == []
+        and len(scene.written("create")) == 4
+    )
+
+
+@pytest.mark.parametrize("opted_in", [True, False])
+async def test_a_name_that_we_delete_on_a_draining_node_stays_absent_past_the_drainers_retry(
+    scene, fake, opted_in
+):
+    scene.cordon("n1", "n2")
+    await scene.apply(role(size=2), annotations=ENABLED if opted_in else {})
+    scene.cordon("n1", "n2", value=False)
+    surge(scene, "demo-engine-0")
+    await fake.advance(10)
+    fake.delete("pods", "demo-engine-0-0")
+    await fake.advance(3)
+    await scene.restart()
+    await fake.advance(8)
+    assert "demo-engine-0" not in scene.instances()
+    await fake.advance(10)
+    assert scene.ready(2) == ["demo-engine-0"]
+
+
+async def test_a_name_that_the_drainer_took_itself_is_reused_at_once(scene, fake):
+    await scene.apply(role(size=2), annotations=ENABLED)
+    surge(scene, "demo-engine-0")
+    await fake.advance(10)
+    fake.delete("pods", "demo-engine-0-0")
+    await fake.advance(5)
+    assert "demo-engine-0" in scene.ready(2)
+
+
+@pytest.mark.parametrize("mode", [{}, STATELESS])
+@pytest.mark.parametrize("ending", ["undone", "deleted", "opted out"])
+async def test_an_undo_protects_the_instance_again_before_its_spare_goes(scene, fake, mode, ending):
+    await scene.apply(role(size=2, annotations=mode), annotations=ENABLED)
+    before, (name,) = scene.uids(), scene.instances()
+    surge(scene, name)
+    await fake.advance(10)
+    exposed = scene.sample(lambda: bool(labelled(scene, RELEASED)) and len(scene.ready(2)) < 2)
+    match ending:
+        case "undone":
+            set_phase(fake, name, Phase.UNDONE)
+        case "deleted":
+            fake.delete(Surge, name)
+        case "opted out":
+            fake.patch(GROUPS, "demo", {"metadata": {"annotations": {OPT_IN: "disabled"}}})
+    await fake.advance(30)
+    assert scene.uids() == before and labelled(scene, RELEASED) == [] and not any(exposed)
+
+
+async def test_a_release_is_taken_back_when_the_spare_fails(scene, fake):
+    await scene.apply(role(size=2), annotations=ENABLED)
+    surge(scene, "demo-engine-0")
+    await fake.advance(10)
+    scene.behave("demo-engine-1-1", "never-ready")
+    await fake.settle()
+    assert labelled(scene, RELEASED) == []
+
+
+async def test_a_spare_on_a_node_that_starts_draining_is_made_again(scene, fake):
+    await scene.apply(role(size=2), annotations=ENABLED)
+    surge(scene, "demo-engine-0")
+    await fake.advance(1)
+    doomed = scene.pods["demo-engine-1-0"].spec.node_name
+    scene.cordon(doomed)
+    await fake.advance(30)
+    spares = [pod for pod in scene.pods.values() if SPARE_FOR in pod.metadata.labels]
+    assert len(spares) == 2 and doomed not in {pod.spec.node_name for pod in spares}
+    assert labelled(scene, RELEASED) == ["demo-engine-0"]
+
+
+async def test_with_no_room_instances_move_one_at_a_time(scene, fake):
+    await scene.apply(role(replicas=3, size=2, update={"maxUnavailable": 2}), annotations=ENABLED)
+    for instance in ("demo-engine-0", "demo-engine-1"):
+        surge(scene, instance, Phase.MOVING)
+    await fake.advance(30)
+    assert labelled(scene, RELEASED) == ["demo-engine-0"] and labelled(scene, SPARE_FOR) == []
+    fake.delete("pods", "demo-engine-0-0")
+    await fake.advance(30)
+    assert labelled(scene, RELEASED) == ["demo-engine-1"]
+
+
+@pytest.mark.parametrize(("replicas", "update"), [(1, {}), (2, {"maxUnavailable": 0, "maxSurge": 1})])
+async def test_a_move_takes_neither_the_last_instance_nor_more_than_the_budget(scene, fake, replicas, update):
+    await scene.apply(role(replicas=replicas, size=2, update=update), annotations=ENABLED)
+    surge(scene, "demo-engine-0", Phase.MOVING)
+    await fake.advance(30)
+    assert labelled(scene, RELEASED) == []
+
+
+async def test_a_refused_spare_is_reported_for_its_surge_and_stalls_nothing(scene, fake):
+    await scene.apply(role(size=2), annotations=ENABLED)
+    fake.faults.refuse(403, "exceeded quota: gpus", verb="create", kind="pods", times=None)
+    uid = surge(scene, "demo-engine-0").metadata.uid
+    await fake.advance(60)
+    assert "exceeded quota: gpus" in scene.group.status.spare_refusals[uid]
+    assert scene.is_true("Ready") and not scene.is_true("Stalled")
+    set_phase(fake, "demo-engine-0", Phase.UNDONE)
+    await fake.advance(1)
+    assert scene.group.status.spare_refusals == {}
+
+
+async def test_a_rollout_yields_its_surge_to_a_drain(scene, fake):
+    def release(version):
+        update = {"maxSurge": 1, "maxUnavailable": 0}
+        return role(replicas=6, size=2, pod=pod_template(version=version), update=update)
+
+    await scene.apply(release(1), annotations=ENABLED)
+    samples = scene.sample(lambda: (len(scene.ready(2)), len(scene.instances())))
+    await scene.apply(release(2), wait=7)
+    surge(scene, "demo-engine-5")
+    while not labelled(scene, RELEASED):
+        await fake.advance(1)
+    assert scene.is_true("RollingUpdateInProgress")
+    fake.delete("pods", "demo-engine-5-0")
+    await fake.advance(200)
+    ready, existing = zip(*samples, strict=True)
+    assert (min(ready), max(existing)) == (6, 7) and scene.counts() == (6, 6, 6)
+
+
+async def test_scale_to_zero_in_mid_surge_leaves_nothing(scene, fake):
+    await scene.apply(role(size=2), annotations=ENABLED)
+    surge(scene, "demo-engine-0")
+    await fake.advance(10)
+    await scene.apply(role(replicas=0, size=2))
+    assert scene.pods == {} and scene.is_true("Ready")
+
+
+@pytest.mark.parametrize(("annotations", "group_uid"), [({}, None), (ENABLED, "another-group")])
+async def test_a_surge_moves_nothing_that_has_not_opted_in_or_is_not_its_own(
+    scene, fake, annotations, group_uid
+):
+    await scene.apply(role(size=2), annotations=annotations)
+    fake.forget_requests()
+    surge(scene, "demo-engine-0", group_uid=group_uid)
+    await fake.advance(30)
+    assert fake.writes() == []
+
+
+async def test_our_budget_is_withdrawn_from_exactly_the_roles_that_a_users_selects(scene, fake):
+    def covered():
+        ours = fake.find(PodDisruptionBudget, OURS)
+        return [name for name, pod in scene.pods.items() if ours and ours.selects(pod.metadata.labels)]
+
+    fake.patch(
+        "namespaces",
+        fake.create(budget("unrelated"))["metadata"]["namespace"],
+        {"metadata": {"annotations": ENABLED}},
+    )
+    await scene.apply(role(), role("router"))
+    assert covered() == ["demo-engine-0", "demo-router-0"]
+    fake.create(budget("user", selector={"matchLabels": {labels.ROLE_NAME: "router"}}))
+    await fake.settle()
+    assert covered() == ["demo-engine-0"]
+    fake.patch(PodDisruptionBudget, "user", {"spec": {"selector": {"matchLabels": None}}})
+    await fake.settle()
+    assert fake.find(PodDisruptionBudget, OURS) is None
+    fake.delete(PodDisruptionBudget, "user")
+    await fake.settle()
+    assert len(covered()) == 2
+
+
+@pytest.mark.parametrize(
+    "annotations", [{}, {OPT_IN: "always"}, ENABLED | {labels.EXCLUSIVE_TOPOLOGY: "kubernetes.io/hostname"}]
+)
+async def test_there_is_no_budget_of_ours_where_it_would_only_block(scene, fake, annotations):
+    await scene.apply(role(), annotations=annotations)
+    assert fake.list(PodDisruptionBudget) == []

@@ -1,0 +1,220 @@
+"""Start order, scaling, adapters, and what a group costs."""
+
+import pytest
+import yaml
+
+from controllers.api import labels
+from controllers.api.group import API_VERSION
+from controllers.rbg.plan import instances, marks
+from tests.support import specs
+from tests.support.groups import GROUPS, STATELESS, nine_pods, pod_template, role
+
+NEVER_READY = pod_template("engine:never-ready")
+
+
+def adapter(replicas):
+    spec = {"scaleTargetRef": {"name": "demo", "role": "engine"}, "replicas": replicas}
+    kind = "RoleBasedGroupScalingAdapter"
+    return {"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": "scaler"}, "spec": spec}
+
+
+@pytest.mark.parametrize("ready_delay", [0, 1, 3, 7, 60])
+async def test_the_write_budgets_hold_however_slowly_pods_start(scene, fake, ready_delay):
+    for node in fake.names("nodes"):
+        fake.patch(
+            "nodes", node, {"metadata": {"annotations": {"sim.understudy.dev/ready-delay": str(ready_delay)}}}
+        )
+    await scene.apply_manifest(nine_pods(), wait=300)
+    assert scene.is_true("Ready")
+    assert len(fake.writes()) <= 30 - 1  # one is the finalizer's
+    fake.forget_requests()
+    await scene.apply_manifest(nine_pods(version=2), wait=300)
+    assert scene.counts("prefill") == (2, 2, 2)
+    assert len(fake.writes()) <= 40
+    fake.forget_requests()
+    fake.crash("demo-decode-0-1")
+    await fake.advance(300)
+    assert scene.written("create") == ["demo-decode-0-0", "demo-decode-0-1"]
+    assert len(fake.writes()) <= 12
+
+
+async def test_a_settled_group_costs_nothing_even_across_a_restart_and_after_a_rebuild(scene, fake):
+    await scene.apply_manifest(nine_pods())
+    fake.crash("demo-decode-0-1")
+    await fake.advance(60)
+    fake.forget_requests()
+    await fake.advance(7200)
+    assert not fake.passes
+    await scene.restart()
+    await fake.advance(7200)
+    assert fake.writes() == []
+
+
+async def test_a_pod_change_that_the_planner_does_not_read_wakes_nothing(scene, fake):
+    await scene.apply(role())
+    fake.forget_requests()
+    fake.patch("pods", "demo-engine-0", {"metadata": {"annotations": {"a": "b"}, "labels": {"c": "d"}}})
+    fake.patch("pods", "demo-engine-0", {"status": {"podIP": "10.0.0.9"}}, subresource="status")
+    fake.create({"apiVersion": "v1", "kind": "Pod", **pod_template(), "metadata": {"name": "other"}})
+    await fake.advance(10)
+    assert not fake.passes
+
+
+async def test_one_failure_in_a_large_group_looks_at_one_instance_and_keeps_the_status_small(
+    scene, fake, monkeypatch
+):
+    await scene.apply(role(replicas=100, size=2))
+    examined, original = set(), instances.Instance.__init__
+
+    def examine(self, role, name, *args, **options):
+        examined.add(name)
+        original(self, role, name, *args, **options)
+
+    monkeypatch.setattr(instances.Instance, "__init__", examine)
+    fake.crash("demo-engine-50-1")
+    await fake.advance(60)
+    assert examined == {"demo-engine-50"}
+    assert len(str(fake.get(GROUPS, "demo")["status"])) < 1000
+
+
+async def test_dependencies_order_the_first_start_and_nothing_later(scene, fake):
+    router = role("router", dependencies=["engine"])
+    await scene.apply(role(pod=NEVER_READY), router, role("zeta"))
+    assert list(scene.pods) == ["demo-engine-0", "demo-zeta-0"]
+    assert "router: waiting for engine" in scene.condition("Ready").message
+    await scene.apply(role(), router, role("zeta"))
+    assert scene.is_true("Ready")
+
+    await scene.apply(role(pod=NEVER_READY), router | {"replicas": 0})
+    await scene.restart()
+    await scene.apply(role(pod=NEVER_READY), router | {"replicas": 2})
+    assert scene.ready() == ["demo-router-0", "demo-router-1"]
+
+
+async def test_a_dependency_of_no_replicas_passes_on_the_wait_for_its_own(scene):
+    middle, last = role("b", 0, dependencies=["a"]), role("c", dependencies=["b"])
+    await scene.apply(role("a", pod=NEVER_READY), middle, last)
+    assert list(scene.pods) == ["demo-a-0"]
+    await scene.apply(role("a"), middle, last)
+    assert scene.ready() == ["demo-a-0", "demo-c-0"]
+
+
+async def test_a_removed_role_takes_its_pods_service_and_status_with_it(scene, fake):
+    await scene.apply(role(), role("extra"))
+    await scene.apply(role())
+    assert list(scene.pods) == ["demo-engine-0"] and fake.names("services") == ["s-demo-engine"]
+    assert [each.name for each in scene.group.status.role_statuses] == ["engine"]
+
+
+async def test_scale_in_takes_the_highest_ordinals_at_once_and_rewrites_discovery(scene, fake):
+    await scene.apply(role(replicas=4))
+    scene.behave("demo-engine-0", "never-ready")
+    await scene.apply(role(replicas=2), wait=5)
+    assert list(scene.pods) == ["demo-engine-0", "demo-engine-1"]
+    assert (
+        yaml.safe_load(fake.get("configmaps", "demo")["data"]["config.yaml"])["roles"]["engine"]["size"] == 2
+    )
+
+
+async def test_ordered_ready_starts_one_at_a_time_and_shrinks_only_when_all_are_ready(scene, fake):
+    def ordered(replicas):
+        return role(replicas=replicas, podManagementPolicy="OrderedReady")
+
+    unready = scene.sample(lambda: len(scene.pods) - len(scene.ready()))
+    await scene.apply(ordered(3))
+    assert len(scene.ready()) == 3 and max(unready) == 1
+    scene.behave("demo-engine-0", "never-ready")
+    await scene.apply(ordered(2))
+    assert len(scene.pods) == 3
+    scene.behave("demo-engine-0", "run")
+    await fake.advance(10)
+    assert len(scene.pods) == 2
+
+
+async def test_stateless_scale_in_takes_the_unready_then_the_cheapest_then_the_newest(scene, fake):
+    born = []
+    for replicas in range(1, 5):
+        await scene.apply(role(replicas=replicas, annotations=STATELESS), wait=10)
+        born += scene.pods.keys() - set(born)
+    scene.behave(born[1], "never-ready")
+    fake.patch("pods", born[0], {"metadata": {"annotations": {marks.DELETION_COST: "-5"}}})
+    for replicas in (3, 2, 1):
+        await scene.apply(role(replicas=replicas, annotations=STATELESS), wait=10)
+    assert scene.written("delete") == [born[1], born[0], born[3]]
+    assert labels.INSTANCE_INDEX not in scene.pods[born[2]].metadata.labels
+
+
+async def test_an_adapter_wins_over_a_reapplied_manifest_and_the_spec_is_never_written(scene, fake):
+    await scene.apply(role(replicas=2))
+    fake.create(adapter(8))
+    await fake.advance(30)
+    without_replicas = {key: value for key, value in role().items() if key != "replicas"}
+    await scene.apply(without_replicas)
+    assert scene.counts() == (8, 8, 8) and scene.written("delete") == []
+    assert {call.subresource for call in fake.writes(GROUPS)} == {"status"}
+
+
+async def test_an_adapter_still_scales_a_group_whose_spec_is_refused(scene, fake):
+    await scene.apply(role())
+    await scene.apply(role(dependencies=["nobody"]))
+    fake.create(adapter(3))
+    await fake.advance(30)
+    assert len(scene.ready()) == 3 and scene.is_true("Stalled")
+
+
+async def test_components_start_in_order_and_stop_in_reverse(scene, fake):
+    def parts(replicas):
+        follower = specs.component("follower", 2, depends={"startAfter": ["head"]})
+        return specs.custom("engine", specs.component("head"), follower, replicas=replicas)
+
+    states = scene.sample(lambda: {name[14:]: pod.ready for name, pod in scene.pods.items()})
+    await scene.apply(parts(1))
+    assert scene.ready(3) == ["demo-engine-0"]
+    assert all(state["head-0"] for state in states if len(state) > 1)
+
+    states.clear()
+    fake.crash("demo-engine-0-follower-1")
+    await fake.advance(60)
+    assert scene.ready(3) == ["demo-engine-0"] and len(scene.written("create")) == 6
+    assert scene.written("delete")[-1] == "demo-engine-0-head-0"
+    assert all("head-0" in state for state in states if state)
+
+
+async def test_nothing_is_created_for_a_group_that_is_being_deleted(scene, fake):
+    await scene.apply(role(size=2))
+    fake.patch(GROUPS, "demo", {"metadata": {"finalizers": ["example.com/hold"]}})
+    fake.forget_requests()
+    fake.delete(GROUPS, "demo", propagationPolicy="Foreground")
+    await fake.advance(30)
+    assert scene.pods == {} and fake.writes() == []
+
+
+async def test_an_orphaned_pod_is_not_taken_for_a_lost_one_when_the_deletion_is_seen_late(scene, fake):
+    await scene.apply(role(size=2))
+    fake.patch(GROUPS, "demo", {"metadata": {"finalizers": ["example.com/hold"]}})
+    await fake.settle()
+    with fake.faults.delayed_watches(GROUPS):
+        fake.delete(GROUPS, "demo")
+        fake.patch("pods", "demo-engine-0-1", {"metadata": {"ownerReferences": None}})
+        await fake.advance(5)
+    assert scene.ready(2) == ["demo-engine-0"]
+
+
+async def test_a_group_made_again_under_its_name_inherits_nothing(scene, fake):
+    await scene.apply(role(size=2))
+    fake.crash("demo-engine-0-0")
+    await fake.advance(10)
+    fake.delete(GROUPS, "demo")
+    await scene.apply(role(size=2))
+    assert scene.is_true("Ready") and scene.group.status.instances == ()
+    assert scene.condition("Stalled") is None
+
+
+async def test_the_gauges_follow_the_groups(scene, fake):
+    await scene.apply(role(replicas=2), role("broken", pod=NEVER_READY))
+    metric = scene.operator.metric
+    assert metric("understudy_groups", ready="false", stalled="false") == 1
+    assert [metric("understudy_group_instances", state=each) for each in ("desired", "ready")] == [3, 2]
+    fake.delete(GROUPS, "demo")
+    await fake.settle()
+    assert metric("understudy_groups") == 0
