@@ -63,12 +63,11 @@ class Catalog:
                 self.findings.append(Finding(document.file, line, "warning", text))
 
     def find(self, kind: type[T], key: Key, near: Manifest) -> T | None:
-        """Of several with that name, the closest: manifests checked together need not be used together."""
+        """Of several with that name, the closest above: files checked together may be unrelated."""
 
-        def distance(manifest: Manifest) -> tuple[bool, int]:
-            return manifest.document.file != near.document.file, abs(
-                manifest.document.start - near.document.start
-            )
+        def distance(manifest: Manifest) -> tuple[bool, bool, int]:
+            lines_above = near.document.start - manifest.document.start
+            return manifest.document.file != near.document.file, lines_above < 0, abs(lines_above)
 
         closest = min(self._named.get((kind, key), ()), key=distance, default=None)
         found = self.objects[closest] if closest else None

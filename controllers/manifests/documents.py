@@ -19,11 +19,21 @@ from controllers.rbg.render.problems import Path
 MAX_BYTES = 16 * 2**20
 """Of one file, and again of all that its aliases stand for."""
 MAX_DEPTH = 100
+MAX_DOCUMENTS = 20_000
+MAX_VALUES = 1_000_000
+_TOO_MANY_DOCUMENTS = f"more than {MAX_DOCUMENTS:,} documents; split it"
 _NODE_BYTES = 16
 _LINE_BREAK = re.compile("[\n\x85\u2028\u2029]")
-_SURROGATE_PAIR = re.compile(r"\\\\|(\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})")
+_NOT_YAML = re.compile(r"\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|[\x7f-\x9f\u2028\u2029]")
 _SPACE = re.compile(r"\s*")
 _TYPED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null")}
+_HINTS = {
+    r"^ *\t": "indent with plain spaces, not tabs",
+    r"[\xa0\u2000-\u200b\u3000]": "there is a non-breaking or other special space here; use plain spaces",
+    r"^```": "remove the Markdown fences",
+    r"^\s*//": "JSON has no comments, and YAML's begin with #",
+    r"\{\{": "if this is a {{ template }}, render it first",
+}
 
 
 class Unreadable(Exception):
@@ -54,10 +64,16 @@ class Document:
     end: int = 0
     value: Any = None
     in_block: bool = True
+    json_text: str = ""
+    """Set for JSON, where objects can share a line."""
     places: dict[int, dict[str | int, Place]] = field(default_factory=dict)
     """By the `id` of a map or list in `value`."""
     alias_lines: set[int] = field(default_factory=set)
     repeated_keys: list[tuple[str, int]] = field(default_factory=list)
+
+    @property
+    def text(self) -> str:
+        return self.json_text or "".join(f"{line}\n" for line in self.lines[self.start : self.end])
 
     def follow(self, path: Path) -> Iterator[tuple[Place, Any]]:
         """Each step's place and value, for as long as the path exists."""
@@ -79,28 +95,42 @@ class Document:
 def parse(file: str, text: str) -> list[Document]:
     """Raises `Unreadable`."""
     text = text.replace("\r\n", "\n").replace("\r", "\n")
-    builder = _Builder()
-    return [
-        document for piece, offset in _pieces(text) for document in builder.documents(file, piece, offset)
-    ]
+    pieces = _json_objects(text)
+    builder = _Builder(file, (text.split("\n") if pieces else _LINE_BREAK.split(text.removesuffix("\n"))))
+    if not pieces:
+        return builder.documents(text, 0)
+    found = []
+    for piece, line in pieces:
+        (document,) = builder.documents(_NOT_YAML.sub(_as_yaml, piece), line)
+        document.end, document.json_text = line + piece.count("\n") + 1, f"{piece}\n"
+        found.append(document)
+    return found
 
 
-def _pieces(text: str) -> list[tuple[str, int]]:
-    """Splits a stream of JSON objects, which kubectl takes, into YAML texts with their first lines."""
-    pieces, position, line = [], 0, 0
+def _json_objects(text: str) -> list[tuple[str, int]]:
+    """Splits a stream of them, which kubectl takes, giving each one's first line. Empty for other text."""
+    pieces: list[tuple[str, int]] = []
+    position = line = 0
     decode = json.JSONDecoder(parse_int=str).raw_decode
     while (space := _SPACE.match(text, position)) and space.end() < len(text):
         if text[space.end()] != "{":
-            return [(text, 0)]
+            return []
+        if len(pieces) == MAX_DOCUMENTS:
+            raise Unreadable(_TOO_MANY_DOCUMENTS)
         try:
             _, end = decode(text, space.end())
         except (json.JSONDecodeError, RecursionError):  # libyaml reads it, or says what is wrong
-            return [(text, 0)]
+            return []
         line += text.count("\n", position, space.end())
-        piece = text[space.end() : end]
-        pieces.append((_SURROGATE_PAIR.sub(lambda m: json.loads(f'"{m[1]}"') if m[1] else m[0], piece), line))
-        position, line = end, line + piece.count("\n")
+        pieces.append((text[space.end() : end], line))
+        position, line = end, line + pieces[-1][0].count("\n")
     return pieces
+
+
+def _as_yaml(match: re.Match[str]) -> str:
+    """YAML has no escaped surrogate pairs, and does not take some characters unescaped."""
+    character: str = json.loads(f'"{match[0]}"')
+    return f"\\U{ord(character):08x}"
 
 
 class _Anchor(NamedTuple):
@@ -110,7 +140,10 @@ class _Anchor(NamedTuple):
 
 
 class _Builder:
-    def __init__(self) -> None:
+    def __init__(self, file: str, lines: list[str]) -> None:
+        self._file = file
+        self._lines = lines
+        self._documents = self._values = 0
         self._size = self._aliased = self._deepest = 0
         self._last = -1
         """The line on which the latest content ended."""
@@ -119,28 +152,30 @@ class _Builder:
         self._kept: list[object] = []
         """Every map and list, so that no `id` is reused while documents are being built."""
 
-    def documents(self, file: str, text: str, offset: int) -> list[Document]:
-        lines = [""] * offset + _LINE_BREAK.split(text.removesuffix("\n"))
+    def documents(self, text: str, offset: int) -> list[Document]:
+        """`text` is the part of the file that begins on line `offset`."""
+        lines = self._lines
         self._offset, self._last = offset, offset - 1
         self._next: Callable[[], Any] = yaml.CSafeLoader(text).get_event
         found: list[Document] = []
         try:
             while (event := self._next()) is not None:
                 if isinstance(event, events.DocumentStartEvent):
+                    self._documents += 1
+                    if self._documents > MAX_DOCUMENTS:
+                        raise Unreadable(_TOO_MANY_DOCUMENTS)
                     start = self._line(event.start_mark) if found else offset
                     if found:
                         found[-1].end = start
-                    self._document = document = Document(file, lines, start, len(lines))
+                    self._document = document = Document(self._file, lines, start, len(lines))
                     self._anchors, self._last = {}, start - 1
                     root = self._next()
                     document.in_block = not getattr(root, "flow_style", False)
                     document.value = self._node(root, 0)
                     found.append(document)
         except yaml.MarkedYAMLError as error:
-            line = self._line(error.problem_mark) + 1
-            raise Unreadable(
-                _explain(error, lines[min(line, len(lines)) - 1]), min(line, len(lines))
-            ) from None
+            line = min(self._line(error.problem_mark) + 1, len(lines))
+            raise Unreadable(_explain(error, [*lines[max(0, line - 2) : line], lines[0]]), line) from None
         except yaml.reader.ReaderError as error:
             line = offset + text.encode().count(b"\n", 0, error.position) + 1
             raise Unreadable(f"not text: {error.reason}", line) from None
@@ -154,6 +189,9 @@ class _Builder:
         return Unreadable(message, self._line(event.start_mark) + 1)
 
     def _node(self, event: Any, depth: int) -> Any:
+        self._values += 1
+        if self._values > MAX_VALUES:
+            raise Unreadable(f"more than {MAX_VALUES:,} values; split it")
         if type(event) is events.AliasEvent:
             return self._alias(event, depth)
         if event.anchor is None:
@@ -243,9 +281,8 @@ class _Builder:
         return text
 
 
-def _explain(error: yaml.MarkedYAMLError, line: str) -> str:
+def _explain(error: yaml.MarkedYAMLError, nearby: list[str]) -> str:
+    """A parser often notices a fault late, so `nearby` has more than the line that it names."""
     message = "not valid YAML: " + ", ".join(filter(None, (error.problem, error.context)))
-    indent = line[: len(line) - len(line.lstrip())]
-    if indent.strip(" "):
-        return f"{message}; indent with plain spaces, not {indent.strip(' ')[0]!r}"
-    return f"{message}; if this is a {{{{ template }}}}, render it first" if "{{" in line else message
+    hints = (hint for sign, hint in _HINTS.items() for line in nearby if re.search(sign, line))
+    return "; ".join([message, *list(hints)[:1]])

@@ -70,7 +70,7 @@ def migrate(given: Input) -> Migration:
 
 def _texts(document: Document, replaced: list[_Converted], added: list[_Converted]) -> list[str]:
     if not replaced:
-        return ["".join(f"{line}\n" for line in document.lines[document.start : document.end])]
+        return [document.text]
     root = document.value
     by_path = {each.path: each for each in replaced}
     for each in replaced:

@@ -71,7 +71,7 @@ def read(names: Sequence[str]) -> Input:
     """Takes files, folders (their YAML and JSON files, as kubectl does), and `-` for standard input."""
     found = Input([], [], [])
     for name in dict.fromkeys(file for given in names for file in _files(given)):
-        label = "<stdin>" if name == STDIN else name
+        label = _label(name)
         try:
             found.documents.extend(documents.parse(label, _text(name)))
         except Unreadable as error:
@@ -80,8 +80,14 @@ def read(names: Sequence[str]) -> Input:
         if document.value is not None:
             _collect(document, (), document.value, found)
     if not (found.manifests or found.errors):
-        found.errors.append(Finding(", ".join(names), 0, "error", "there is no object in the input"))
+        found.errors.append(
+            Finding(", ".join(map(_label, names)), 0, "error", "there is no object in the input")
+        )
     return found
+
+
+def _label(name: str) -> str:
+    return "<stdin>" if name == STDIN else name
 
 
 def _files(name: str) -> Iterator[str]:

@@ -16,7 +16,7 @@ from controllers.api.warmup import Warmup
 from controllers.manifests import schemas
 from controllers.manifests.decoding import Catalog
 from controllers.manifests.reading import Finding, Manifest
-from controllers.rbg import policies, render
+from controllers.rbg import render
 from controllers.rbg.render import fields, gang, shapes
 from controllers.rbg.render.meaning import without_nulls
 from controllers.rbg.render.problems import Invalid, Path, Problem, pick_from, quoted
@@ -127,6 +127,8 @@ class _Review:
             )
 
     def policy(self, policy: CoordinatedPolicy) -> None:
+        from controllers.rbg import policies  # it loads the runtime, which doubles the start-up time
+
         if group := self._group(policy.key, ("metadata", "name")):
             self.errors += policies.problems(policy, group)
 

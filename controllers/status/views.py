@@ -99,7 +99,7 @@ def _role(group: RoleBasedGroup, name: str, pods: dict[str, list[Pod]]) -> RoleV
             each.name,
             each.ready,
             each.revision,
-            each.revision == revision,
+            revision in ("", each.revision),
             rebuilds.get(each.name, 0),
             bool(each.spare_for),
             each.released,

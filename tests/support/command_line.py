@@ -1,5 +1,6 @@
 """Runs the installed `understudy` command."""
 
+import os
 import subprocess
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from tests.support.operators import UNDERSTUDY
 
 UPSTREAM = Path(__file__).parents[3] / "shared" / "rbg-examples"
 needs_upstream = pytest.mark.skipif(not UPSTREAM.is_dir(), reason="no copy of upstream's example manifests")
+_ASCII_LOCALE = os.environ | {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
 
 
 class Result(NamedTuple):
@@ -20,6 +22,8 @@ class Result(NamedTuple):
 
 def understudy(*args, input="", cwd=None, command=UNDERSTUDY):
     data = input.encode() if isinstance(input, str) else input
-    done = subprocess.run([command, *map(str, args)], input=data, capture_output=True, cwd=cwd, timeout=120)
+    done = subprocess.run(
+        [command, *map(str, args)], input=data, capture_output=True, cwd=cwd, env=_ASCII_LOCALE, timeout=120
+    )
     assert b"Traceback" not in done.stderr, done.stderr.decode()
     return Result(done.returncode, done.stdout.decode(), done.stderr.decode())

@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from understudy import file_options
-from understudy.printing import print_findings
+from understudy.printing import print_findings, use_utf8
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -16,8 +16,8 @@ def run(args: argparse.Namespace) -> int:
     from controllers.manifests.migration import migrate
     from controllers.manifests.reading import read
 
+    use_utf8()
     result = migrate(read(file_options.files(args)))
-    sys.stdout.buffer.write(result.text.encode())
-    sys.stdout.flush()
+    print(result.text, end="", flush=True)
     print_findings(result.findings, sys.stderr)
     return int(any(finding.level == "error" for finding in result.findings))

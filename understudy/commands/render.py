@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from understudy import file_options
-from understudy.printing import print_findings
+from understudy.printing import print_findings, use_utf8
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -24,6 +24,7 @@ def run(args: argparse.Namespace) -> int:
     from controllers.manifests.validation import validate
     from runtime.errors import SetupError
 
+    use_utf8()
     given = read(file_options.files(args))
     catalog = Catalog(given.manifests, args.namespace)
     findings = given.errors + validate(catalog, args.scheduler_name)

@@ -5,9 +5,8 @@ import os
 import sys
 from typing import TYPE_CHECKING
 
-from runtime import flags
 from understudy import options
-from understudy.printing import one_line
+from understudy.printing import one_line, use_utf8
 
 if TYPE_CHECKING:
     from controllers.status.sources import Views
@@ -17,24 +16,20 @@ _CLEAR_SCREEN = "\x1b[H\x1b[2J"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("name", nargs="?", type=_group_name, metavar="NAME", help="default: every group")
+    parser.add_argument(
+        "name", nargs="?", type=options.group_name, metavar="NAME", help="default: every group"
+    )
     options.add_namespace(parser, allow_all=True)
     parser.add_argument("-w", "--watch", action="store_true", help="keep showing changes")
     parser.add_argument("-o", "--output", choices=("json",), help="with --watch, one line for each change")
     options.add_connection(parser)
 
 
-def _group_name(text: str) -> str:
-    """Also takes what `kubectl get -o name` prints."""
-    kind, _, name = text.rpartition("/")
-    is_group = kind.lower().partition(".")[0] in ("rbg", "rolebasedgroup", "rolebasedgroups")
-    return flags.name(name if is_group else text)
-
-
 async def run(args: argparse.Namespace) -> int:
     from controllers.status import sources
     from runtime.errors import SetupError
 
+    use_utf8()
     async with options.connect(args) as connection:
         views = await sources.snapshot(connection.client, connection.namespace, args.name)
         where = f"namespace {connection.namespace}" if connection.namespace else "any namespace"

@@ -5,7 +5,7 @@ import sys
 from collections import Counter
 
 from understudy import file_options
-from understudy.printing import print_findings
+from understudy.printing import print_findings, use_utf8
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -19,6 +19,7 @@ def run(args: argparse.Namespace) -> int:
     from controllers.manifests.reading import read
     from controllers.manifests.validation import validate
 
+    use_utf8()
     given = read(file_options.files(args))
     catalog = Catalog(given.manifests, args.namespace)
     findings = set(given.errors + validate(catalog, args.scheduler_name))

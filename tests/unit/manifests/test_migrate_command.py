@@ -22,7 +22,7 @@ spec:
     rolebasedgroup.workloads.x-k8s.io/role: router
 """
 OLD = """\
-# The chat service.
+# The chat service, 聊天.
 apiVersion: workloads.x-k8s.io/v1alpha1
 kind: RoleBasedGroup
 metadata:
@@ -54,7 +54,7 @@ spec:
       template: *pod
 """
 NEW = """\
-# The chat service.
+# The chat service, 聊天.
 apiVersion: workloads.x-k8s.io/v1alpha2
 kind: RoleBasedGroup
 metadata:

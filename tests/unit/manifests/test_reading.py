@@ -41,6 +41,18 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, data):
     assert ([each.value for each in found.manifests], found.errors) == ([VALUE], [])
 
 
+def test_json_strings_keep_what_yaml_would_fold_or_refuse():
+    value = {"a": "\x7f \x85 \u2028 😀 \\ud83d\\ude00"}
+    for ensure_ascii in (True, False):
+        assert documents.parse("", json.dumps(value, ensure_ascii=ensure_ascii))[0].value == value
+
+
+def test_too_many_values_are_refused(monkeypatch):
+    monkeypatch.setattr(documents, "MAX_VALUES", 10)
+    with pytest.raises(documents.Unreadable, match="more than 10 values"):
+        documents.parse("", str(list(range(10))))
+
+
 def test_a_stream_of_json_objects_keeps_its_lines(tmp_path):
     found = read_bytes(tmp_path, "\n".join([json.dumps(VALUE)] * 2 + ["", json.dumps(VALUE, indent=1)]))
     assert [each.document.line_of(("kind",)) for each in found.manifests] == [1, 2, 6]
@@ -97,6 +109,11 @@ DEEP_ALIASES = "a0: &a0 []\n" + "".join(f"a{n}: &a{n} [*a{n - 1}]\n" for n in ra
         ("a: &loop [*loop]", 1, "no anchor"),
         ("#" * (documents.MAX_BYTES + 1), 0, "larger than 16 MiB"),
         ("a:\n\tb: 1\n", 2, "plain spaces"),
+        ("a: 1\nb:\xa02\nc: 3\n", 3, "non-breaking"),
+        ("```yaml\na: 1\n```\n", 1, "Markdown"),
+        ('// note\n{\n"a": 1}\n', 3, "JSON has no comments"),
+        ("---\n" * 20_001, 0, "20,000 documents"),
+        ("{}" * 20_001, 0, "20,000 documents"),
         ("a: 1\nb: é\n".encode("cp1252"), 2, "not UTF-8"),
         ("a: 1\nb: \x01\n", 2, "not text"),
         ("a: {{ .Values.a }}\n", 1, "render it first"),

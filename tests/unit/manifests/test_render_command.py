@@ -14,7 +14,9 @@ def render(*documents, flags=()):
 
 
 def test_yaml_and_json_hold_the_same_objects():
-    group = manifest(leader_worker(**AUTOSCALED), standalone(annotations={"flag": "on", "port": "80"}))
+    group = manifest(
+        leader_worker(**AUTOSCALED), standalone(annotations={"flag": "on", "by": "Zoë", "port": "80"})
+    )
     code, out, err = render(group, flags=["-n", "prod"])
     objects = list(yaml.safe_load_all(out))
     assert (code, err) == (0, "")

@@ -4,6 +4,7 @@ import yaml
 
 from controllers.api import labels
 from tests.support.command_line import UNDERSTUDY, UPSTREAM, needs_upstream, understudy
+from tests.support.docs import files_in
 from tests.support.faulty_manifests import ACCEPTED, REFUSED_BY_THE_CRD
 from tests.support.objects import pod, template
 from tests.support.scaling import action, adapter, groupset, warmup
@@ -118,7 +119,7 @@ def test_what_cannot_be_checked_offline_fails_only_when_strict():
 
 def test_bad_files_do_not_hide_each_other_and_their_text_stays_text(tmp_path):
     (tmp_path / "a.yaml").write_text("a: [\n")
-    hostile = manifest(standalone(pod=template(**{"x\n::error::\x1b[2J": 1})))
+    hostile = manifest(standalone(pod=template(**{"é\n::error::\x1b[2J": 1})))
     code, out, _ = understudy("validate", "a.yaml", "missing.yaml", "-", input=lines(hostile), cwd=tmp_path)
     assert code == 1 and "\x1b" not in out
     assert [line.split(":")[0] for line in out.splitlines()] == [
@@ -127,6 +128,12 @@ def test_bad_files_do_not_hide_each_other_and_their_text_stays_text(tmp_path):
         "missing.yaml",
         "checked",
     ]
+
+
+def test_the_manifests_in_the_scaling_page_are_valid():
+    examples = files_in("scaling.md")
+    assert len(examples) == 3
+    assert understudy("validate", "--strict", "-", input="---\n".join(examples.values())).code == 0
 
 
 def test_no_file_is_a_usage_error():
