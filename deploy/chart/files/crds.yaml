@@ -471,6 +471,10 @@ spec:
                       type: integer
                       description: From the last accepted spec, or from the role's
                         scaling adapter.
+                    pacedReplicas:
+                      type: integer
+                      description: Set while a CoordinatedPolicy allows fewer than
+                        that.
                     revision:
                       type: string
                       description: The hash that the role's pods are moving to. The
@@ -555,6 +559,8 @@ spec:
                     type: string
                 description: 'With in-place scheduling: the hostnames where each pod
                   or component was last Ready.'
+            default:
+              observedGeneration: -1
         required:
         - spec
         x-kubernetes-validations:
@@ -1097,6 +1103,8 @@ spec:
                 type: integer
               updatedReplicas:
                 type: integer
+            default:
+              observedGeneration: -1
         required:
         - spec
     subresources:
