@@ -221,8 +221,12 @@ class LocalCluster:
         # The default request limits are low enough to be what a benchmark measures.
         shared = ["--secure-port=0", "--leader-elect=false", "--kube-api-qps=5000", "--kube-api-burst=10000"]
         for name, flags in {
-            # Simulated kubelets send no heartbeats, so the lifecycle controller would call them dead.
-            "kube-controller-manager": ["--controllers=*,-node-lifecycle-controller,-ttl-controller"],
+            "kube-controller-manager": [
+                # Simulated kubelets send no heartbeats, so the lifecycle controller would call them dead.
+                "--controllers=*,-node-lifecycle-controller,-ttl-controller",
+                # It creates this directory, by default under /usr/libexec.
+                "--flex-volume-plugin-dir=volume-plugins",
+            ],
             "kube-scheduler": [],
         }.items():
             kubeconfig = self.write_kubeconfig({"token": self._tokens[name]})

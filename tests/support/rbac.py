@@ -1,5 +1,6 @@
 """Grants for a test's service account, by default the ones that the chart gives the operator."""
 
+from functools import cache
 from pathlib import Path
 
 import yaml
@@ -10,10 +11,9 @@ MANIFEST = Path(__file__).parents[2] / "deploy" / "understudy.yaml"
 LABEL = "test.understudy.dev/grant"
 
 
+@cache
 def chart_rules():
     """The rules bound to the operator's account, as {"ClusterRole": [...], "Role": [...]}."""
-    if not MANIFEST.exists():
-        return {"ClusterRole": [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}], "Role": []}
     objects = [obj for obj in yaml.load_all(MANIFEST.read_text(), yaml.CSafeLoader) if obj]
     by_name = {(obj["kind"], obj["metadata"]["name"]): obj for obj in objects}
     (operator,) = (obj for obj in objects if obj["kind"] == "Deployment")

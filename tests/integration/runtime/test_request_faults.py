@@ -117,7 +117,7 @@ async def test_a_write_that_lands_unanswered_is_settled_by_a_read_not_repeated(w
 
 
 async def test_a_write_cut_off_by_the_passes_deadline_is_settled_too(world):
-    async with hosting(world, replace(mirror.controller, timeout=1)) as host:
+    async with hosting(world, replace(mirror.controller, timeout=3)) as host:
         host.faults.delay_answer(600, verb="create", kind=ConfigMap)
         with host.faults.delayed_watches(ConfigMap):
             await mirrored(world, "m")

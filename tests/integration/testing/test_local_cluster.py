@@ -5,6 +5,7 @@ import signal
 import ssl
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import aiohttp
@@ -30,12 +31,19 @@ async def test_only_known_users_get_in_and_only_as_far_as_rbac_says(cluster):
 
 def test_the_only_open_port_is_the_api_servers_on_loopback(cluster):
     descriptors = (fd for p in cluster.processes.values() for fd in Path(f"/proc/{p.pid}/fd").iterdir())
-    ours = {os.path.realpath(fd).rpartition("/")[2] for fd in descriptors}
+    ours = set()
+    for descriptor in descriptors:
+        with suppress(FileNotFoundError):  # Closed meanwhile.
+            ours.add(descriptor.readlink().name)
     rows = [
         line.split() for table in Path("/proc/net").glob("tcp*") for line in table.read_text().splitlines()
     ]
-    listening = [row[1] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in ours]
-    assert listening == [f"0100007F:{int(cluster.server.rpartition(':')[2]):04X}"]
+    listening = {row[1] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in ours}
+    assert listening == {f"0100007F:{int(cluster.server.rpartition(':')[2]):04X}"}
+
+
+async def test_the_controller_manager_makes_its_plugin_directory_in_the_workspace(cluster):
+    await eventually((cluster.workspace.directory / "volume-plugins").is_dir)
 
 
 async def test_the_audit_log_counts_one_users_requests_since_a_mark(cluster, world):
