@@ -18,7 +18,6 @@ from runtime.objects import Key, Model, Object, Resource
 from runtime.transport import Request, Response, Transport
 
 ATTEMPTS = 5
-LONGEST_RETRY_AFTER = 60.0
 _LEVELS = Resource(
     "flowcontrol.apiserver.k8s.io/v1", "PriorityLevelConfiguration", "prioritylevelconfigurations", False
 )
@@ -88,7 +87,7 @@ class Api:
             except errors.Throttled as error:
                 if attempt == ATTEMPTS or not caller.budgeted:
                     raise
-                wait = min(error.retry_after or 1, LONGEST_RETRY_AFTER) * random.uniform(1, 1.2)
+                wait = (error.retry_after or 1) * random.uniform(1, 1.2)
             self.metrics.wait_seconds.labels(caller.name, verb, resource).inc(wait)
             await anyio.sleep(wait)
             attempt += 1

@@ -61,8 +61,10 @@ class Client:
         held = store and store.objects.get(key)
         try:
             obj = _decode(kind, await self._send("get", kind, Request("GET", path_of(kind.resource, key))))
-        except errors.NotFound:
+        except errors.NotFound as error:
             if held:
+                if not error.is_certain:  # the cache would hide a live object for good
+                    raise
                 self._record_gone(held)
             return None
         if store:
@@ -253,8 +255,11 @@ def _unless_gone() -> Iterator[None]:
     """Passes over the answers which say that the object with this UID no longer exists."""
     try:
         yield
-    except (errors.NotFound, errors.Conflict) as error:
-        if isinstance(error, errors.Conflict) and "UID" not in error.message:
+    except errors.NotFound as error:
+        if not error.is_certain:
+            raise
+    except errors.Conflict as error:
+        if "UID" not in error.message:
             raise
 
 

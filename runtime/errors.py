@@ -16,6 +16,8 @@ import msgspec
 from runtime.objects import Key, Model, Resource
 from runtime.transport import Response
 
+LONGEST_RETRY_AFTER = 60.0
+
 
 class SetupError(Exception):
     """Its message is one line that says what to fix."""
@@ -86,7 +88,10 @@ class Forbidden(ApiError):
 
 
 class NotFound(ApiError):
-    pass
+    @property
+    def is_certain(self) -> bool:
+        """False for a bare 404, which may be a proxy's and so says nothing about the object."""
+        return self.reason == "NotFound"
 
 
 class Conflict(ApiError):
@@ -143,8 +148,8 @@ def from_failure(failure: Failure, retry_after: float = 0) -> ApiError:
 def from_response(response: Response) -> ApiError:
     try:
         failure = msgspec.json.decode(response.body, type=Failure)
-    except msgspec.DecodeError:  # flow control and proxies answer in plain text
-        failure = Failure(message=response.body[:200].decode(errors="replace").strip())
+    except (msgspec.DecodeError, UnicodeError):  # flow control and proxies answer in plain text
+        failure = Failure(message=" ".join(response.body[:200].decode(errors="replace").split()))
     wait = response.headers.get("Retry-After", "")
     failure = msgspec.structs.replace(failure, code=response.status)
-    return from_failure(failure, float(wait) if wait.isdecimal() else 0)
+    return from_failure(failure, min(float(wait), LONGEST_RETRY_AFTER) if wait.isdecimal() else 0)
