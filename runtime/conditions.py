@@ -80,8 +80,12 @@ def check_claims(claims: Iterable[tuple[str, type[Object], str]]) -> None:
 
 async def check_schema(client: Client, resource: Resource) -> None:
     """Refuses a CRD on which applying one condition would erase the others."""
-    crd = msgspec.json.decode(await client.read(path_of(_CRDS, Key("", str(resource))), _CRDS.plural))
-    if problem := schema_problem(crd, resource.api_version.rpartition("/")[2]):
+    body = await client.read(path_of(_CRDS, Key("", str(resource))), _CRDS.plural)
+    try:
+        problem = schema_problem(msgspec.json.decode(body), resource.api_version.rpartition("/")[2])
+    except (msgspec.DecodeError, UnicodeError, LookupError, TypeError) as error:
+        raise errors.Undecodable("the answer is not a CRD") from error
+    if problem:
         raise errors.SetupError(f"the CRD {resource} {problem}")
 
 

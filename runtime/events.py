@@ -87,7 +87,7 @@ class Recorder:
             try:
                 await self._send(series)
                 self._count(series, "sent")
-            except errors.KubeError as error:
+            except Exception as error:  # also text that does not encode
                 self._count(series, "dropped")
                 log.debug("event not sent", reason=series.event.reason, error=str(error))
             finally:

@@ -93,6 +93,10 @@ class Informer(Generic[T]):
             except errors.KubeError as error:
                 failures += 1
                 await self._recover(verb, error, failures)
+            except Exception as error:  # such as an answer with no resource version
+                failures += 1
+                log.exception("answer not understood", resource=str(self._resource))
+                await self._recover(verb, errors.Undecodable(f"{type(error).__name__}: {error}"), failures)
 
     async def _recover(self, verb: str, error: errors.KubeError, failures: int) -> None:
         expired = isinstance(error, errors.Expired)

@@ -18,7 +18,7 @@ from runtime.clock import Clock
 from runtime.controller import Controller
 from runtime.events import Recorder
 from runtime.leader import Elector
-from runtime.objects import Key
+from runtime.objects import Key, Object
 from runtime.pacing import TokenBucket
 from runtime.runner import Runner
 from runtime.shared import Shared
@@ -77,6 +77,7 @@ class Manager:
         self._controllers = controllers
         self._services = services
         self._checked = {c.kind: anyio.Event() for c in controllers if c.conditions}
+        self._check_failures: dict[type[Object], str] = {}
         self._stopping = anyio.Event()
         self._elector = Elector(self._shared, settings.lease) if settings.lease else None
         api.may_write = lambda: self.leads
@@ -99,7 +100,7 @@ class Manager:
 
     def problems(self) -> list[str]:
         """Why this replica is not ready. A standby with a current cache is ready."""
-        problems = self.watches.problems()
+        problems = [*self.watches.problems(), *self._check_failures.values()]
         if self._elector and self._elector.problem and not self.leads:
             problems.append(self._elector.problem)
         return problems
@@ -129,7 +130,7 @@ class Manager:
             if self._elector and self._stopping.is_set():
                 await self._elector.release()
 
-    async def _check_schema(self, kind: Any) -> None:
+    async def _check_schema(self, kind: type[Object]) -> None:
         await self.watches.until_listed(kind)
         while True:
             try:
@@ -140,8 +141,10 @@ class Manager:
                 break
             except errors.NotFound:  # a built-in kind
                 break
-            except errors.KubeError:
+            except errors.KubeError as error:
+                self._check_failures[kind] = f"cannot check the CRD {kind.resource}: {error}"
                 await anyio.sleep(1)
+        self._check_failures.pop(kind, None)
         self._checked[kind].set()
 
     async def _become_leader(self) -> bool:

@@ -8,9 +8,12 @@ from collections.abc import Callable, Collection, Hashable, Iterable
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
+import structlog
+
 from runtime import selectors
 from runtime.objects import Key, Object
 
+log = structlog.get_logger()
 T = TypeVar("T", bound=Object)
 
 Listener = Callable[[T | None, T | None, str | None], None]
@@ -23,6 +26,13 @@ class Index(Generic[T]):
 
     kind: type[T]
     values: Callable[[T], Iterable[Hashable]]
+
+    def values_of(self, obj: T | None) -> tuple[Hashable, ...]:
+        try:
+            return () if obj is None else tuple(self.values(obj))
+        except Exception:  # one odd object must not keep the others' changes from their controllers
+            log.exception("index callback failed", key=str(obj and obj.key))
+            return ()
 
 
 class _Tombstone(NamedTuple):
@@ -58,7 +68,7 @@ class Store(Generic[T]):
         if entries is None:
             entries = {}
             for key, obj in self.objects.items():
-                for indexed in index.values(obj):
+                for indexed in index.values_of(obj):
                     entries.setdefault(indexed, {})[key] = obj
             self._indexes[index] = entries
         found = entries.get(value)
@@ -160,8 +170,8 @@ class Store(Generic[T]):
             self.objects[key] = new
             self._tombstones.pop(key, None)
         for index, entries in self._indexes.items():
-            values = () if new is None else tuple(index.values(new))
-            for value in () if old is None else index.values(old):
+            values = index.values_of(new)
+            for value in index.values_of(old):
                 if value not in values and (bucket := entries.get(value)) is not None:
                     bucket.pop(key, None)
                     if not bucket:
