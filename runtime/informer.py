@@ -70,20 +70,24 @@ class Informer(Generic[T]):
         self._decode = nesting.decoder(store.kind)
         self._must_list = True
         self._owed = 0
+        self._outdated = False
+        """`catch_up` was called after the present request began, so its end proves nothing."""
         self._watching: anyio.CancelScope | None = None
         store.on_overlay[scope] = self._expect
 
     def catch_up(self) -> None:
         """Distrusts the store until a fresh watch has replayed whatever the present one missed."""
+        self._outdated = True
         if self.problem is None:
             self._report(f"{self._resource} are catching up")
-            if self._watching is not None:
-                self._watching.cancel()
+        if self._watching is not None:
+            self._watching.cancel()
 
     async def run(self) -> None:
         failures = 0
         while True:
             verb = "list" if self._must_list else "watch"
+            self._outdated = False
             try:
                 if self._must_list:
                     await self._list()
@@ -139,7 +143,7 @@ class Informer(Generic[T]):
         self._must_list = False
         self._owed = 0
         self.heard_at = anyio.current_time()
-        self._report(None)
+        self._report(f"{self._resource} are catching up" if self._outdated else None)
 
     async def _watch(self) -> str:
         """Follows one watch to its end, and returns why it ended."""
@@ -164,11 +168,13 @@ class Informer(Generic[T]):
                         self._handle(line)
                     self._heard(catching_up)
                     await anyio.lowlevel.checkpoint()
+        if self._outdated:
+            return "closed"
         if self._watching.cancelled_caught:
             if self.heard_at < began or self._is_owed():
                 self._report(f"the watch on {self._resource} went silent")
             self._owed = 0
-            return "closed" if anyio.current_time() < self._watching.deadline - 0.1 else "silent"
+            return "silent"
         if catching_up:
             self._report(None)
         # A server or proxy that closes every watch at once must not make this loop spin.

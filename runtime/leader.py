@@ -41,6 +41,8 @@ class Elector:
         self._lease: Lease | None = None
         self._free_at = float("-inf")
         self._deadline = float("-inf")
+        self._claimed = False
+        """A claim was sent, and no other holder has been seen since."""
         self._news = asyncio.Event()
 
     def leads(self) -> bool:
@@ -76,12 +78,12 @@ class Elector:
 
     async def release(self) -> None:
         """Hands over at once. Call it only after the last write has finished."""
-        if not self.leads():
+        if not self._claimed:
             return
         self._deadline = float("-inf")
         with anyio.move_on_after(_REQUEST_SECONDS):
             try:
-                # Read afresh, since a cancelled renewal may have landed.
+                # Read afresh, since a cancelled claim or renewal may have landed.
                 lease = await self._client.get(Lease, self._key)
                 if lease is not None and lease.spec.holder_identity == self.identity:
                     await self._client.patch(lease, {"spec": {"holderIdentity": ""}}, if_unchanged=True)
@@ -121,6 +123,7 @@ class Elector:
             else:
                 self._free_at = self._clock.monotonic() + (lease.spec.lease_duration_seconds or LEASE_SECONDS)
                 self._deadline = float("-inf")
+                self._claimed = False
         self._lease = lease
 
     async def _try_to_lead(self) -> bool:
@@ -133,6 +136,7 @@ class Elector:
                     self._observe(await self._client.get(Lease, self._key))
                 if self._is_available():
                     verb = "patch" if self._lease else "create"
+                    self._claimed = True
                     self._observe(await self._claim())
                     self._deadline = began + WRITE_SECONDS
         except (errors.KubeError, TimeoutError) as error:

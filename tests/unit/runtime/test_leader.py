@@ -160,3 +160,31 @@ async def test_an_undecodable_object_listed_before_the_lease_came_is_still_repor
     fake.start(controller(Spy(fake.clock)), settings=ELECTED)
     await fake.advance(2)
     assert len(fake.events("Undecodable")) == 1
+
+
+async def test_a_list_that_began_under_the_last_leader_is_caught_up_too(fake):
+    fake.create(thing())
+    leader, spy = await started(fake, settings=ELECTED), Spy(fake.clock)
+    fake.faults.delay_answer(3, verb="list", kind=Thing)
+    fake.faults.delay(0.5, verb="watch", kind=Thing)
+    fake.start(controller(spy), settings=ELECTED)
+    await fake.clock.advance(1)
+    set_value(fake, "a", 1)
+    await leader.stop()
+    await fake.advance(10)
+    assert spy.seen == [("a", 1)]
+
+
+async def test_a_stop_in_the_middle_of_taking_the_lease_gives_it_back(fake):
+    fake.faults.delay_answer(2, verb="create", kind=Lease)
+    replica = fake.start(controller(Spy(fake.clock)), settings=ELECTED)
+    await fake.clock.advance(1)
+    await replica.stop()
+    assert fake.get(Lease, "lock").spec.holder_identity == ""
+
+
+async def test_a_standby_stops_without_a_request(fake):
+    _, standby, _ = await leader_and_standby(fake)
+    fake.forget_requests()
+    await standby.stop()
+    assert fake.requests() == []
