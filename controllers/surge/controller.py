@@ -20,9 +20,15 @@ log = structlog.get_logger()
 
 
 def controllers(registry: CollectorRegistry, settings: Settings = Settings()) -> list[Controller[Any]]:
-    reconciler = Reconciler(settings, Reporter(SurgeMetrics(registry)))
+    reporter = Reporter(SurgeMetrics(registry))
+    reconciler = Reconciler(settings, reporter)
     surges = Controller(
-        "surge", Surge, reconciler.reconcile, watches=wakeups.watches(), gone=reconciler.without_surge
+        "surge",
+        Surge,
+        reconciler.reconcile,
+        watches=wakeups.watches(),
+        gone=reconciler.without_surge,
+        term=reporter.while_leading,
     )
     return [surges, opt_ins.controller(), condition.controller()]
 

@@ -1,6 +1,7 @@
 """Events and metrics for what a Surge does."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import datetime
 
 from controllers.api.core import Deployment, ReplicaSet
@@ -10,6 +11,7 @@ from controllers.family import resolve
 from controllers.surge.lifecycle import DEADLINE_EXCEEDED
 from controllers.surge.progress import NO_ROOM
 from metrics.surge import SurgeMetrics
+from runtime.cache import Cache
 from runtime.context import Context
 from runtime.objects import Key, Object
 
@@ -30,6 +32,14 @@ class Reporter:
         self._blocked_since: dict[Key, datetime] = {}
         self._now: Callable[[], datetime] | None = None
         metrics.oldest_blocked.set_function(self._oldest_blocked)
+
+    @contextmanager
+    def while_leading(self, cache: Cache) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            for key in list(self._counted):
+                self.forget(key)
 
     def observe(self, ctx: Context, surge: Surge, *, blocked: bool) -> None:
         self._now = ctx.now

@@ -3,11 +3,14 @@
 from base64 import b64encode
 from collections import Counter
 
+import anyio
+
 from controllers.api import labels
 from controllers.api.surge import OPT_IN
 from controllers.surge.signals import PROBE, PROBE_ANSWER
 from controllers.surge.webhook.server import PATH
 from tests.support import ApiError, budget, deployment, eventually, is_serving, specs
+from tests.support.operators import UNDERSTUDY
 
 ENABLED = {OPT_IN: "enabled"}
 ALWAYS = {OPT_IN: "always"}
@@ -57,6 +60,11 @@ async def fill(world, *objects, pods):
 
 async def drain(world, *nodes, timeout=150):
     return await world.kubectl("drain", *(nodes or world.nodes[:1]), f"--timeout={timeout}s")
+
+
+async def understudy(kubeconfig, *args):
+    result = await anyio.run_process([UNDERSTUDY, *args, f"--kubeconfig={kubeconfig}"], check=False)
+    return result.returncode, result.stdout.decode(), result.stderr.decode()
 
 
 async def wait_surge(world, phase, reason=None, workload=None):

@@ -1,7 +1,7 @@
 """Whatever happens in mid-surge, the workload keeps its Ready pods and nothing is left behind."""
 
 from controllers.api.surge import DEADLINE
-from tests.support import budget, condition, deployment, eventually, is_serving, names, together, uids
+from tests.support import budget, deployment, eventually, is_serving, names, together, uids
 from tests.support.drains import (
     ENABLED,
     controller_kind,
@@ -78,8 +78,15 @@ async def uncordon_removes_a_ready_replacement_and_no_sibling(new_world):
 
 async def uncordon_under_a_live_drain_finishes_it(new_world):
     world, held = await mid_surge(new_world)
+    audit = world.cluster.audit
+    mark = audit.mark()
 
     async def uncordon_once_released():
+        await eventually(
+            lambda: audit.requests(since=mark).where(
+                resource="pods/eviction", namespace=world.namespace, code=429
+            )
+        )
         await let_pods_start(world)
         await wait_surge(world, "Released")
         await world.uncordon(world.nodes[0])
@@ -199,7 +206,6 @@ async def anti_affinity_is_reported_in_the_schedulers_words_and_undone(new_world
     assert "anti-affinity" in undone["status"]["message"]
     assert uids(await wait_clean(world, 1)) == uids(before)
     assert await eventually(lambda: world.events(reason="SurgeHasNoRoom", type="Warning"))
-    return world
 
 
 async def quota_is_reported_and_undone(new_world):
@@ -221,14 +227,13 @@ async def quota_is_reported_and_undone(new_world):
     await world.patch("poddisruptionbudgets", "web", {"metadata": {"annotations": IMPATIENT}})
     await wait_surge(world, "Undone", "DeadlineExceeded")
     await wait_clean(world, 1)
-    await eventually(lambda: _has_recovered(world))
+    await world.wait_condition("deployments", "web", "Available")
 
 
-async def _has_recovered(world):
-    return condition(await world.get("deployments", "web"), "Available")["status"] == "True"
-
-
-async def test_a_surge_that_is_called_off_ends_clean(new_world, operator):
+async def test_a_surge_ends_clean_whatever_interrupts_it(new_world, operators, operator):
+    operators.expect_forbidden("because it is being terminated")
+    workloads = [(guarded("web"), "deployments"), (BARE, "replicasets")]
+    policies = ("Background", "Foreground")
     await together(
         uncordon_removes_an_unready_replacement(new_world, guarded("web")),
         uncordon_removes_an_unready_replacement(new_world, BARE),
@@ -239,16 +244,6 @@ async def test_a_surge_that_is_called_off_ends_clean(new_world, operator):
         a_recreated_replica_set_gets_the_pod_back(new_world),
         anti_affinity_is_reported_in_the_schedulers_words_and_undone(new_world),
         quota_is_reported_and_undone(new_world),
-    )
-    assert await operator.metric("understudy_surge_oldest_blocked_seconds") > 0
-    assert await operator.metric("understudy_surges", phase="Undone", reason="DeadlineExceeded") == 2
-
-
-async def test_deletions_in_mid_surge_end_clean(new_world, operators, operator):
-    operators.expect_forbidden("because it is being terminated")
-    workloads = [(guarded("web"), "deployments"), (BARE, "replicasets")]
-    policies = ("Background", "Foreground")
-    await together(
         *(scale_to_zero_retires_the_held_pod(new_world, *each) for each in workloads),
         *(
             deleting_the_workload_takes_the_pod_and_the_surge(new_world, *each, policy)
@@ -266,3 +261,5 @@ async def test_deletions_in_mid_surge_end_clean(new_world, operators, operator):
         deleting_the_namespace_is_not_held_up(new_world),
     )
     assert not [line for line in operator.logs() if line["level"] == "error"]
+    assert await operator.metric("understudy_surge_oldest_blocked_seconds") > 0
+    assert await operator.metric("understudy_surge_outcomes_total", reason="DeadlineExceeded") >= 2

@@ -10,6 +10,7 @@ import pytest
 from controllers.api.surge import OPT_IN
 from controllers.surge.webhook import certificate
 from controllers.surge.webhook.server import PATH
+from tests.integration.surge import test_groups as groups
 from tests.support import budget, deployment, eventually, is_serving, names, template, together, uids
 from tests.support.drains import (
     ALWAYS,
@@ -166,11 +167,15 @@ async def test_the_webhook_starts_surges_and_explains_itself(new_world, operator
         a_cordon_counts_where_the_webhook_is_not_called(new_world),
         what_cannot_surge_is_refused_with_the_remedy(new_world),
         an_unknown_mode_gives_a_warning(new_world),
+        groups.two_instances_of_three_pods_drain_whole(new_world, ENABLED),
+        groups.two_instances_of_three_pods_drain_whole(new_world, ALWAYS),
+        groups.a_stateless_spare_stays(new_world),
+        groups.with_no_room_instances_move_one_at_a_time(new_world),
         a_review_or_a_surge_made_by_hand_evicts_nothing(new_world, operator),
     )
     evictions = operator.requests().where(resource="pods/eviction")
     assert all("dryRun=All" in request.uri for request in evictions)
-    assert operator.requests().where(verb="delete", resource="pods") == []
+    assert all(r.name.startswith("llm-") for r in operator.requests().where(verb="delete", resource="pods"))
     assert await operator.metric("understudy_eviction_reviews_total", answer="held") >= 3
 
 

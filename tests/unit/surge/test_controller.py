@@ -81,6 +81,10 @@ async def test_a_waiting_surge_and_a_restart_write_nothing(drills):
     assert (drills.phases(), drills.fake.writes()) == ([NO_ROOM], [])
     assert drills.operator.metric("understudy_surge_oldest_blocked_seconds") == pytest.approx(1200, abs=2)
 
+    await drills.operator.stop()
+    assert drills.operator.metric("understudy_surge_oldest_blocked_seconds") == 0
+    assert drills.operator.metric("understudy_surges") == 0
+
 
 @pytest.mark.parametrize(("max_surge", "at_once"), [("25%", 2), (0, 1), (3, 3), ("100%", 5)])
 async def test_a_workload_surges_within_its_max_surge(drills, max_surge, at_once):
