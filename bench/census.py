@@ -10,6 +10,7 @@ from typing import Generic, TypeVar
 import anyio
 from anyio.abc import TaskStatus
 
+from bench.rig import say
 from runtime.objects import Json
 from runtime.testing.api import Api
 from runtime.testing.background import running
@@ -17,6 +18,7 @@ from runtime.testing.background import running
 State = TypeVar("State", bound=Hashable)
 
 STALL_SECONDS = 300
+_PROGRESS_SECONDS = 60
 
 
 class Census(Generic[State]):
@@ -35,7 +37,11 @@ class Census(Generic[State]):
         await self.until(lambda: self.counts == wanted)
 
     async def until(self, check: Callable[[], bool]) -> None:
+        reported = time.monotonic()
         while not check():
+            if time.monotonic() > reported + _PROGRESS_SECONDS:
+                reported = time.monotonic()
+                say(f"    so far: {dict(+self.counts)}")
             self._changed.clear()
             with anyio.move_on_after(STALL_SECONDS) as stall:
                 await self._changed.wait()

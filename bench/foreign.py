@@ -1,6 +1,7 @@
 """Pods that are not ours. A proxy replays them, since two cores cannot host a server that holds 50,000."""
 
 import math
+from functools import partial
 from uuid import UUID
 
 import anyio
@@ -103,13 +104,9 @@ async def ours(options: Options) -> Figures:
         proxy.routes["/api/v1/pods"] = replay.serve
         async with bench.step("list"):
             await bench.start(options.operator, server=proxy.url)
-
-        async def all_arrived() -> bool:
-            return await bench.operator.metric("understudy_cache_objects", resource="pods") == count + 2
-
         async with bench.step("churn"):
             await replay.churn(options.churn)
-            await eventually(all_arrived)
+            await eventually(partial(_has_cached, bench, count + 2), "the replay to arrive")
         bench.figures |= {
             "pods": count,
             "bytes_a_pod": (bench.memory_mib() - empty_mib) * 2**20 / count,
@@ -117,6 +114,10 @@ async def ours(options: Options) -> Figures:
         }
         await bench.stop()
         return bench.figures
+
+
+async def _has_cached(bench: Rig, pods: int) -> bool:
+    return await bench.operator.metric("understudy_cache_objects", resource="pods") == pods
 
 
 async def _reconciles(bench: Rig) -> float:

@@ -31,8 +31,6 @@ _NO_LIMITS = (
     "--max-requests-inflight=0",
     "--max-mutating-requests-inflight=0",
 )
-_ACCOUNT = "operator"
-_USER = f"system:serviceaccount:default:{_ACCOUNT}"
 _CONCURRENCY = 32
 _RESTING_CPU_SHARE = 0.05
 _LONGEST_UNREST = 300
@@ -66,13 +64,13 @@ async def for_each(items: Iterable[T], request: Callable[[T], Awaitable[object]]
 class Rig:
     """What it measures collects in `figures`."""
 
-    def __init__(self, cluster: LocalCluster, api: Api, token: str, options: Options) -> None:
+    def __init__(self, cluster: LocalCluster, api: Api, account: tuple[str, str], options: Options) -> None:
         self.cluster = cluster
         self.api = api
         self.sim = Simulation(api)
         self.options = options
         self.figures: Figures = {}
-        self._token = token
+        self._user, self._token = account
         self._operator: OperatorProcess | None = None
         self._lag_buckets: Counter[float] = Counter()
 
@@ -86,7 +84,7 @@ class Rig:
 
     def spawn(self, command: Sequence[str | Path], *, server: str = "") -> None:
         kubeconfig = self.cluster.write_kubeconfig({"token": self._token}, server=server)
-        self._operator = OperatorProcess(self.cluster, command, kubeconfig, _USER)
+        self._operator = OperatorProcess(self.cluster, command, kubeconfig, self._user)
         say(f"  operator is process {self.operator.process.pid}")
 
     async def start(self, command: Sequence[str | Path], *, server: str = "") -> None:
@@ -113,7 +111,7 @@ class Rig:
         yield
         seconds = time.monotonic() - began
         await self.rest()
-        requests = self.cluster.audit.requests(_USER, since=mark)
+        requests = self.cluster.audit.requests(self._user, since=mark)
         writes = requests.writes()
         figures = {
             "seconds": seconds,
@@ -124,10 +122,9 @@ class Rig:
         }
         self.figures |= {f"{name}_{figure}": value for figure, value in figures.items()}
         say(f"  {name}: " + ", ".join(f"{figure} {round(value, 2)}" for figure, value in figures.items()))
-        for (verb, resource, code), count in Counter(
-            (w.verb, w.resource, w.code) for w in writes
-        ).most_common():
-            say(f"    {count:6} {verb} {resource} {code}")
+        kinds = Counter(f"{w.verb} {w.resource} {w.code}{' (dry run)' * ('dryRun' in w.uri)}" for w in writes)
+        for kind, count in kinds.most_common():
+            say(f"    {count:6} {kind}")
 
     async def rest(self) -> None:
         """Returns once the operator has spent a quiet period with no write and next to no CPU."""
@@ -155,6 +152,7 @@ class Rig:
             "cpu": cpu_seconds(self._operator.process.pid) if self._operator else 0,
             "harness_cpu": parts.pop("kubelets") + time.process_time(),
             "control_plane_cpu": sum(parts.values()),
+            **{name.removeprefix("kube-").replace("-", "_") + "_cpu": used for name, used in parts.items()},
         }
 
     async def _note_loop_lag(self) -> None:
@@ -182,16 +180,6 @@ class Rig:
 @asynccontextmanager
 async def rig(crds: Iterable[Json], options: Options) -> AsyncIterator[Rig]:
     async with LocalCluster(crds, apiserver_flags=_NO_LIMITS) as cluster, cluster.api() as api:
-        token = await cluster.service_account_token("default", _ACCOUNT)
-        await api.create(
-            {
-                "apiVersion": "rbac.authorization.k8s.io/v1",
-                "kind": "ClusterRoleBinding",
-                "metadata": {"name": _ACCOUNT},
-                "roleRef": {"kind": "ClusterRole", "name": "cluster-admin"},
-                "subjects": [{"kind": "User", "name": _USER}],
-            }
-        )
-        built = Rig(cluster, api, token, options)
+        built = Rig(cluster, api, await cluster.administrator_account("operator"), options)
         async with running(built.supervise):
             yield built
