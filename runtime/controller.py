@@ -24,7 +24,7 @@ class Watch(Generic[T]):
     urgent: Callable[[T | None, T | None], bool] | None = None
     """Whether a change jumps the queue and the request budget. None stands for an absent object."""
     optional: bool = False
-    """Run even if the kind is not installed or not permitted; `cache.problem(kind)` then says so."""
+    """Run even if the kind is absent, forbidden or keeps failing; `cache.problem(kind)` then says so."""
 
 
 @dataclass(frozen=True)

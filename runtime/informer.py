@@ -22,6 +22,7 @@ SILENCE_LIMIT = 75.0
 ECHO_LIMIT = 10.0
 """A watch that owes us the echo of our own write may be silent only this long."""
 CATCH_UP_SECONDS = 1
+LONGEST_RETRY = 5.0
 
 log = structlog.get_logger()
 
@@ -49,12 +50,12 @@ class Informer(Generic[T]):
         on_undecodable: Callable[[Object, str], None] = lambda obj, why: None,
         caller: Caller = Caller("cache"),
         fields: str = "",
-        longest_retry: float = 5.0,
+        longest_retry: float = LONGEST_RETRY,
     ) -> None:
         self._resource = store.kind.resource
         self.problem: str | None = f"{self._resource} are not listed yet"
         self.unavailable = False
-        """The server says that the kind is missing or forbidden."""
+        """The kind is missing, forbidden or given up on. Only a success clears it."""
         self.heard_at = anyio.current_time()
         self.undecodable: dict[Key, tuple[Object, str]] = {}
         """The metadata of each such object, and what is wrong with it."""
@@ -83,6 +84,10 @@ class Informer(Generic[T]):
         if self._watching is not None:
             self._watching.cancel()
 
+    def give_up(self) -> None:
+        """Lets readers do without a kind that is behind. The retries go on."""
+        self._report(self.problem, unavailable=True)
+
     async def run(self) -> None:
         failures = 0
         while True:
@@ -109,8 +114,9 @@ class Informer(Generic[T]):
         problem = self._explain(verb, error)
         if problem != self.problem:
             log.log(20 if expired else 30, "watch interrupted", problem=problem)
-        self._report(problem, unavailable=isinstance(error, errors.NotFound | errors.Forbidden))
-        longest = self._longest_retry if self.unavailable else min(self._longest_retry, 5.0)
+        refused = isinstance(error, errors.NotFound | errors.Forbidden)
+        self._report(problem, unavailable=refused)
+        longest = self._longest_retry if refused else LONGEST_RETRY
         wait = backoff(failures, first=0.1, longest=longest) * random.uniform(0.8, 1)
         await anyio.sleep(max(wait, error.retry_after if isinstance(error, errors.ApiError) else 0))
 
@@ -123,6 +129,7 @@ class Informer(Generic[T]):
         return f"cannot {verb} {self._resource}: {error}"
 
     def _report(self, problem: str | None, *, unavailable: bool = False) -> None:
+        unavailable = problem is not None and (unavailable or self.unavailable)
         if (problem, unavailable) != (self.problem, self.unavailable):
             self.problem, self.unavailable = problem, unavailable
             self._on_state()

@@ -7,18 +7,23 @@ from functools import partial
 from typing import Any
 
 import anyio
+import structlog
 
 from metrics.runtime import CacheMetrics
 from runtime.api import Api
 from runtime.cache import Cache
 from runtime.controller import Controller
 from runtime.events import Recorder
-from runtime.informer import Informer
+from runtime.informer import LONGEST_RETRY, Informer
 from runtime.objects import Object
 from runtime.store import Store
 
 OPTIONAL_RETRY = 30.0
 """Seconds between looks for an optional kind that is missing or forbidden."""
+OPTIONAL_PATIENCE = 30.0
+"""How long an optional kind alone may hold controllers up, as when its conversion webhook is down."""
+
+log = structlog.get_logger()
 
 
 def required_kinds(controller: Controller[Any]) -> list[type[Object]]:
@@ -45,6 +50,7 @@ class Watches:
         self._changed = asyncio.Event()
         self._missing: set[type[Object]] = set()
         self._behind: set[type[Object]] = set()
+        self._patience: dict[type[Object], asyncio.TimerHandle] = {}
         self._recovery_hooks: list[tuple[Collection[type[Object]], Callable[[], None]]] = []
         self._required = dict.fromkeys(kind for c in controllers for kind in required_kinds(c))
         self._owned_kinds = {controller.kind for controller in controllers}
@@ -52,14 +58,19 @@ class Watches:
             self._add(kind, set(namespaces) if namespaces and kind.resource.namespaced else {""})
 
     async def run(self) -> None:
-        async with anyio.create_task_group() as tasks:
-            for kind, informers in self.cache.informers.items():
-                for informer in informers:
-                    tasks.start_soon(informer.run, name=f"watch {kind.resource}")
+        try:
+            async with anyio.create_task_group() as tasks:
+                for kind, informers in self.cache.informers.items():
+                    for informer in informers:
+                        tasks.start_soon(informer.run, name=f"watch {kind.resource}")
+        finally:
+            self._time_stragglers(set())
 
     def problems(self) -> list[str]:
-        """What is wrong with the watches that some controller cannot do without."""
-        informers = (informer for kind in self._required for informer in self.cache.informers[kind])
+        """What is wrong with the watches that some controller cannot do without, or is waiting for."""
+        awaited = self._behind - self._missing
+        kinds = (kind for kind in self.cache.informers if kind in self._required or kind in awaited)
+        informers = (informer for kind in kinds for informer in self.cache.informers[kind])
         return [informer.problem for informer in informers if informer.problem]
 
     def catch_up(self) -> None:
@@ -107,7 +118,7 @@ class Watches:
                 self._metrics,
                 on_state=partial(self._state_changed, kind),
                 on_undecodable=partial(self._report_undecodable, kind),
-                longest_retry=5.0 if required else OPTIONAL_RETRY,
+                longest_retry=LONGEST_RETRY if required else OPTIONAL_RETRY,
             )
             for scope in scopes
         ]
@@ -136,8 +147,24 @@ class Watches:
                 for kinds, hook in self._recovery_hooks:
                     if kind in kinds:
                         hook()
+        self._time_stragglers(
+            self._behind - self._missing if self._behind.isdisjoint(self._required) else set()
+        )
         self._changed.set()
         self._changed = asyncio.Event()
+
+    def _time_stragglers(self, kinds: set[type[Object]]) -> None:
+        for kind in self._patience.keys() - kinds:
+            self._patience.pop(kind).cancel()
+        for kind in kinds - self._patience.keys():
+            self._patience[kind] = asyncio.get_running_loop().call_later(
+                OPTIONAL_PATIENCE, self._give_up, kind
+            )
+
+    def _give_up(self, kind: type[Object]) -> None:
+        log.warning("doing without an optional kind", problem=self.cache.problem(kind))
+        for informer in self.cache.informers[kind]:
+            informer.give_up()
 
     def _report_undecodable(self, kind: type[Object], obj: Object, why: str) -> None:
         if kind in self._owned_kinds:
