@@ -26,6 +26,8 @@ class Cache:
     def __init__(self) -> None:
         self.stores: dict[type[Object], Store[Any]] = {}
         self.informers: dict[type[Object], list[Informer[Any]]] = {}
+        self.lost_namespaces: set[str] = set()
+        """Watched namespaces where nothing may be read any more. Their objects are stale, and get no passes."""
 
     def load(self, kind: type[T], objects: Iterable[T]) -> None:
         """Adds a kind from a list, with no watch: a snapshot for a command that runs once."""
@@ -53,12 +55,15 @@ class Cache:
     def problem(self, kind: type[Object]) -> str | None:
         """Why the cache of an optional kind cannot be trusted now, such as a missing CRD or permission."""
         for informer in self.informers.get(kind, ()):
-            if informer.problem:
+            if informer.problem and informer.scope not in self.lost_namespaces:
                 return informer.problem
         return None
 
     def unavailable(self, kind: type[Object]) -> bool:
-        return any(informer.unavailable for informer in self.informers.get(kind, ()))
+        informers = self.informers.get(kind, ())
+        return any(
+            informer.unavailable and informer.scope not in self.lost_namespaces for informer in informers
+        )
 
     def is_undecodable(self, kind: type[Object], key: Key) -> bool:
         return any(key in informer.undecodable for informer in self.informers.get(kind, ()))

@@ -61,7 +61,7 @@ class Informer(Generic[T]):
         """The metadata of each such object, and what is wrong with it."""
         self._api = api
         self._store = store
-        self._scope = scope
+        self.scope = scope
         self._metrics = metrics
         self._on_state = on_state
         self._on_undecodable = on_undecodable
@@ -122,7 +122,7 @@ class Informer(Generic[T]):
 
     def _explain(self, verb: str, error: errors.KubeError) -> str:
         if isinstance(error, errors.Forbidden):
-            where = f"in namespace {self._scope}" if self._scope else "cluster-wide"
+            where = f"in namespace {self.scope}" if self.scope else "cluster-wide"
             return f"no permission to {verb} {self._resource} {where}"
         if isinstance(error, errors.NotFound):
             return f"the CRD {self._resource} ({self._resource.api_version}) is not installed"
@@ -137,15 +137,13 @@ class Informer(Generic[T]):
     async def _list(self) -> None:
         listed: set[Key] = set()
         version = None
-        async for page in listing.pages(
-            self._api, self._caller, self._resource, self._scope, self._selectors
-        ):
+        async for page in listing.pages(self._api, self._caller, self._resource, self.scope, self._selectors):
             if version is None:
                 version = int(page.metadata.resource_version)
-                self._store.begin_list(self._scope, version)
+                self._store.begin_list(self.scope, version)
             listed.update(self._take(raw).key for raw in page.items or ())
         assert version is not None
-        self._store.finish_list(self._scope, version, listed)
+        self._store.finish_list(self.scope, version, listed)
         self.undecodable = {key: broken for key, broken in self.undecodable.items() if key in listed}
         self._must_list = False
         self._owed = 0
@@ -160,10 +158,10 @@ class Informer(Generic[T]):
             **self._selectors,
             "watch": "true",
             "allowWatchBookmarks": "true",
-            "resourceVersion": str(self._store.position(self._scope)),
+            "resourceVersion": str(self._store.position(self.scope)),
             "timeoutSeconds": str(CATCH_UP_SECONDS if catching_up else random.randint(300, 600)),
         }
-        request = Request("GET", path_of(self._resource, Key(self._scope, "")), params)
+        request = Request("GET", path_of(self._resource, Key(self.scope, "")), params)
         began = anyio.current_time()
         with anyio.CancelScope(deadline=began + ECHO_LIMIT) as self._watching:
             async with self._api.watch(self._caller, self._resource.plural, request) as stream:
@@ -197,7 +195,7 @@ class Informer(Generic[T]):
             self._watching.deadline = self.heard_at + patience
 
     def _is_owed(self) -> bool:
-        return self._owed > self._store.position(self._scope)
+        return self._owed > self._store.position(self.scope)
 
     def _expect(self, version: int) -> None:
         if self._watching is not None and not self._is_owed():
@@ -218,7 +216,7 @@ class Informer(Generic[T]):
         if event.type == "DELETED":
             self.undecodable.pop(obj.key, None)
             self._store.observe_deleted(obj)
-        self._store.advance(self._scope, version_of(obj))
+        self._store.advance(self.scope, version_of(obj))
 
     def _take(self, raw: msgspec.Raw) -> Object:
         try:

@@ -62,19 +62,16 @@ class Runner:
                     await self._dispatch(passes)
 
     async def _dispatch(self, passes: TaskGroup) -> None:
-        watches = self._shared.watches
+        watches, resync = self._shared.watches, self._triggers.queue_everything
         await watches.until_current(self.controller)
-        with self._triggers.subscribed(), watches.on_recovery(self.controller, self._resync):
-            self._resync()
+        with self._triggers.subscribed(), watches.on_recovery(self.controller, resync):
+            resync()
             self.started = True
             while True:
                 await self._workers.acquire()
                 await self.queue.wait()
                 await watches.until_current(self.controller)
                 passes.start_soon(self._work, self.queue.take())
-
-    def _resync(self) -> None:
-        self._triggers.queue_everything()
 
     async def _work(self, work: Work) -> None:
         loop = asyncio.get_running_loop()
@@ -95,6 +92,10 @@ class Runner:
 
     async def _pass(self, work: Work) -> None:
         shared, controller, key = self._shared, self.controller, work.key
+        if key.namespace in shared.cache.lost_namespaces:  # its return queues every key again
+            self.errors.pop(key, None)
+            self.queue.succeeded(key)
+            return
         detector = Detector(self._history, work.cause)
         caller = Caller(controller.name, urgent=work.priority is Priority.URGENT)
         client = Client(shared.api, caller, shared.cache, detector)

@@ -52,6 +52,8 @@ class Watches:
         self._behind: set[type[Object]] = set()
         self._patience: dict[type[Object], asyncio.TimerHandle] = {}
         self._recovery_hooks: list[tuple[Collection[type[Object]], Callable[[], None]]] = []
+        self._namespaces = set(namespaces)
+        self._refusing: set[str] = set()
         self._required = dict.fromkeys(kind for c in controllers for kind in required_kinds(c))
         self._owned_kinds = {controller.kind for controller in controllers}
         for kind in self._required | dict.fromkeys(k for c in controllers for k in _optional_kinds(c)):
@@ -99,7 +101,7 @@ class Watches:
 
     @contextmanager
     def on_recovery(self, controller: Controller[Any], hook: Callable[[], None]) -> Iterator[None]:
-        """Calls `hook` whenever an optional kind that the controller lacked becomes available."""
+        """Calls `hook` whenever a namespace, or an optional kind that the controller lacked, comes back."""
         entry = (_optional_kinds(controller), hook)
         self._recovery_hooks.append(entry)
         try:
@@ -116,7 +118,7 @@ class Watches:
                 store,
                 scope,
                 self._metrics,
-                on_state=partial(self._state_changed, kind),
+                on_state=partial(self._state_changed, kind, scope),
                 on_undecodable=partial(self._report_undecodable, kind),
                 longest_retry=LONGEST_RETRY if required else OPTIONAL_RETRY,
             )
@@ -135,7 +137,38 @@ class Watches:
         healthy = self._metrics.healthy.labels(resource, str(required).lower())
         healthy.set_function(lambda: kind not in self._behind)
 
-    def _state_changed(self, kind: type[Object]) -> None:
+    def _state_changed(self, kind: type[Object], scope: str) -> None:
+        if scope and len(self._namespaces) > 1:
+            self._review_namespace(scope, kind)
+        self._review_kind(kind)
+        self._time_stragglers(
+            self._behind - self._missing if self._behind.isdisjoint(self._required) else set()
+        )
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+    def _review_namespace(self, namespace: str, changed: type[Object]) -> None:
+        """A deleted namespace takes our RoleBinding with it, and that must not stop the others."""
+        here = {kind: i for kind, each in self.cache.informers.items() for i in each if i.scope == namespace}
+        if here[changed].unavailable:
+            # An open watch outlives its permission by minutes, so find out now.
+            for informer in here.values():
+                if informer.problem is None:
+                    informer.catch_up()
+        if all(informer.unavailable for informer in here.values()):
+            self._refusing.add(namespace)
+        elif not any(informer.unavailable for kind, informer in here.items() if kind in self._required):
+            self._refusing.discard(namespace)
+        lost = set() if self._refusing == self._namespaces else set(self._refusing)
+        before, self.cache.lost_namespaces = self.cache.lost_namespaces, lost
+        if lost != before:
+            for kind in self.cache.informers:
+                self._review_kind(kind)
+        if before - lost:
+            for _, hook in self._recovery_hooks:
+                hook()
+
+    def _review_kind(self, kind: type[Object]) -> None:
         if self.cache.problem(kind):
             self._behind.add(kind)
             if self.cache.unavailable(kind):
@@ -147,11 +180,6 @@ class Watches:
                 for kinds, hook in self._recovery_hooks:
                     if kind in kinds:
                         hook()
-        self._time_stragglers(
-            self._behind - self._missing if self._behind.isdisjoint(self._required) else set()
-        )
-        self._changed.set()
-        self._changed = asyncio.Event()
 
     def _time_stragglers(self, kinds: set[type[Object]]) -> None:
         for kind in self._patience.keys() - kinds:
