@@ -1,16 +1,19 @@
 """Wires the group controller, and the one that reports on CoordinatedPolicies."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from prometheus_client import CollectorRegistry
 
+from controllers.api.core import Pod
 from controllers.api.group import RoleBasedGroup
 from controllers.api.group_status import READY, ROLLING_UPDATE, STALLED
-from controllers.rbg import policies, wakeups
+from controllers.rbg import policies, tally, wakeups
 from controllers.rbg.provision import Provisioner
 from controllers.rbg.reconciler import GroupReconciler
-from controllers.rbg.tally import Tally
 from metrics.rbg import GroupMetrics
+from runtime.cache import Cache
 from runtime.context import Context
 from runtime.controller import Controller
 from runtime.objects import Key
@@ -28,6 +31,7 @@ def controllers(registry: CollectorRegistry, **options: Any) -> list[Controller[
             watches=[*wakeups.watches(), *groups.provisioner.watches],
             conditions=[READY, ROLLING_UPDATE, STALLED],
             gone=groups.forget,
+            term=groups.leading,
         ),
         policies.controller(),
     ]
@@ -37,16 +41,37 @@ class _Groups:
     def __init__(self, provisioner: Provisioner, metrics: GroupMetrics) -> None:
         self.provisioner = provisioner
         self._metrics = metrics
-        self._tally = Tally(metrics)
         self._reconcilers: dict[Key, GroupReconciler] = {}
 
+    @contextmanager
+    def leading(self, cache: Cache) -> Iterator[None]:
+        """Another replica may act between two terms, so nothing is remembered from one to the next."""
+        listeners = cache.store(Pod).listeners
+        listeners.append(self._pod_changed)
+        try:
+            with tally.reporting(self._metrics, cache):
+                yield
+        finally:
+            listeners.remove(self._pod_changed)
+            for key in self._reconcilers:
+                self.provisioner.forget(key)
+            self._reconcilers.clear()
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None, writer: str | None) -> None:
+        for pod, present in ((old, None), (new, new)):
+            if pod and (owner := pod.controller) and owner.kind == RoleBasedGroup.resource.kind:
+                reconciler = self._reconcilers.get(Key(pod.metadata.namespace, owner.name))
+                if reconciler and reconciler.uid == owner.uid:
+                    reconciler.changed_pods[pod.metadata.name] = present
+
     async def reconcile(self, ctx: Context, group: RoleBasedGroup) -> float | None:
-        self._tally.cache = ctx.cache
         if group.deleting:
             return None
         reconciler = self._reconcilers.get(group.key)
         if reconciler is None or reconciler.uid != group.metadata.uid:
-            reconciler = GroupReconciler(group.metadata.uid, self.provisioner, self._metrics)
+            reconciler = GroupReconciler(
+                group.metadata.uid, ctx.cache.owned(Pod, group), self.provisioner, self._metrics
+            )
             self._reconcilers[group.key] = reconciler
         return await reconciler.reconcile(ctx, group)
 

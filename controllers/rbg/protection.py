@@ -14,6 +14,7 @@ from controllers.rbg.plan import Drain
 from controllers.rbg.provision import owned
 from controllers.rbg.render import PodOrder
 from controllers.rbg.render.affinity import HOSTNAME
+from controllers.rbg.render.topology import topology_key
 from runtime.cache import Cache
 from runtime.context import Context
 from runtime.objects import Key, Meta
@@ -41,7 +42,8 @@ class Protection:
             return
         budgets.sort(key=lambda budget: budget.metadata.name)
         selected = [(budget, _selected_roles(budget, group, pods)) for budget in budgets]
-        tied = {pod.metadata.labels.get(labels.ROLE_NAME) for pod in pods if _is_tied_to_node(pod)}
+        exclusive = pods if topology_key(group.metadata.annotations) else ()
+        tied = {pod.metadata.labels.get(labels.ROLE_NAME) for pod in exclusive if _is_tied_to_node(pod)}
         for role in group.spec.roles:
             users = [budget for budget, roles in selected if role.name in roles]
             choice = opt_in(*users, group, namespace)

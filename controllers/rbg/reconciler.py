@@ -1,7 +1,7 @@
 """One pass over one group: observe, plan, store the status, and then write to pods."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from controllers.api.core import Node, Pod, cluster_key
 from controllers.api.durations import parse_duration
@@ -15,11 +15,12 @@ from controllers.rbg.plan import Inputs, Memory, Plan, Stall, plan_group
 from controllers.rbg.plan.model import DEFAULT_PROGRESS_DEADLINE
 from controllers.rbg.protection import Protection
 from controllers.rbg.provision import Provisioner
-from controllers.rbg.refusals import Refusal
+from controllers.rbg.refusals import LONGEST_RETRY, Refusal
 from controllers.rbg.render import Invalid, PodOrder
 from controllers.rbg.revisions import History
 from controllers.rbg.writes import PodWriter
 from metrics.rbg import GroupMetrics
+from runtime import errors
 from runtime.context import Context
 from runtime.objects import Json
 
@@ -27,20 +28,23 @@ from runtime.objects import Json
 class GroupReconciler:
     """Lives as long as its group does, and holds what this process remembers about it."""
 
-    def __init__(self, uid: str, provisioner: Provisioner, metrics: GroupMetrics) -> None:
+    def __init__(
+        self, uid: str, pods: Iterable[Pod], provisioner: Provisioner, metrics: GroupMetrics
+    ) -> None:
         self.uid = uid
+        self.changed_pods: dict[str, Pod | None] = {pod.metadata.name: pod for pod in pods}
+        """Since the last pass. The controller adds to it, so that no pass has to look at every pod."""
         self._provisioner = provisioner
         self._metrics = metrics
         self._memory = Memory()
-        self._acceptance = Acceptance(provisioner, self._memory)
+        self._acceptance = Acceptance(provisioner, self._memory.census)
         self._status = status.StatusWriter()
         self._writer = PodWriter()
 
     async def reconcile(self, ctx: Context, group: RoleBasedGroup) -> float | None:
-        pods = ctx.cache.owned(Pod, group)
-        self._memory.observe(pods)
+        self._observe()
         history = History(ctx, group, self._provisioner)
-        accepted, refusal = await self._acceptance.decide(ctx, group, pods, history)
+        accepted, refusal = await self._acceptance.decide(ctx, group, history)
         refusals = [refusal] if refusal else []
         if accepted is None:
             plan = Plan(
@@ -49,9 +53,8 @@ class GroupReconciler:
             await self._report(ctx, group, plan, refusals, outdated=None)
             return self._next_pass(ctx, plan, refusals)
 
-        if group.status.observed_generation != group.metadata.generation:
-            # Accepting an edit took several requests, and a pod may have failed meanwhile.
-            self._memory.observe(pods := ctx.cache.owned(Pod, group))
+        self._observe()  # accepting an edit takes several requests, and a pod may have failed meanwhile
+        pods = list(self._memory.census.pods.values())
         protection = Protection(ctx.cache, accepted.group, pods)
         policy = ctx.cache.get(CoordinatedPolicy, group.key)
         plan = self._plan(ctx, accepted, history, protection, policy, frozen=refusal is not None)
@@ -67,12 +70,7 @@ class GroupReconciler:
             plan = self._plan(ctx, accepted, history, protection, policy, frozen=True)
             plan.deletes, plan.rebuilds = [], []
             plan.records = {each.name: each for each in group.status.instances}
-        try:
-            await protection.keep_budget(ctx, accepted, [order for order, _ in creates])
-        except Invalid as error:
-            taken = refusal_for(error, ctx.now().timestamp())
-            plan.stalls.append(taken.stall)
-            plan.wake_by(taken.retry_at)
+        await _keep_budget(ctx, protection, accepted, [order for order, _ in creates], plan)
 
         # A rollout is over only once the pods that replace the last old ones exist.
         await self._report(ctx, group, plan, refusals, outdated=plan.outdated or (None if creates else {}))
@@ -85,6 +83,10 @@ class GroupReconciler:
             if history.is_full:
                 await history.prune(self._revisions_in_use(plan))
         return self._next_pass(ctx, plan, refusals)
+
+    def _observe(self) -> None:
+        self._memory.observe(self.changed_pods)
+        self.changed_pods.clear()
 
     def _plan(
         self,
@@ -148,14 +150,8 @@ class GroupReconciler:
             ctx.log.info("rebuilding instance", instance=instance, cause=cause)
 
     def _revisions_in_use(self, plan: Plan) -> set[tuple[str, str]]:
-        by_role = self._memory.census.by_role
         return (
-            {
-                (role, old)
-                for role in plan.outdated
-                for each in by_role[role].values()
-                for old in each.revisions
-            }
+            {(role, each) for role in plan.outdated for each in self._memory.census.roster(role).revisions()}
             | {(role.name, role.stable_revision) for role in plan.roles if role.stable_revision}
             | {(record.role, record.revision) for record in plan.records.values() if record.revision}
         )
@@ -165,6 +161,18 @@ class GroupReconciler:
         moments = [each.next_change(now) for each in (*refusals, *self._writer.refusals.values())]
         soonest = min([math.inf if plan.wake_at is None else plan.wake_at, *moments])
         return None if soonest == math.inf else max(0.0, soonest - now)
+
+
+async def _keep_budget(
+    ctx: Context, protection: Protection, accepted: Accepted, creating: Sequence[PodOrder], plan: Plan
+) -> None:
+    """A budget that cannot be kept is reported, and must not stop the group from healing."""
+    try:
+        await protection.keep_budget(ctx, accepted, creating)
+    except (Invalid, errors.Forbidden) as error:
+        reason = error.reason if isinstance(error, Invalid) else "WriteRefused"
+        plan.stalls.append(Stall(reason, str(error)))
+        plan.wake_by(ctx.now().timestamp() + LONGEST_RETRY)
 
 
 def _stored_roles(group: RoleBasedGroup) -> list[RoleStatus]:

@@ -1,4 +1,4 @@
-"""Pods that the API server refuses: when to ask again, and when a person must be told."""
+"""Objects that the API server refuses: when to ask again, and when a person must be told."""
 
 import math
 import re
@@ -15,7 +15,7 @@ LASTING = 10.0
 """Seconds that a refusal may last before it stalls a group. A new namespace refuses pods for a moment."""
 NAME_POLL = 5.0
 """Seconds between looks at a name that someone else holds. No watch of ours sees it come free."""
-_LONGEST_RETRY = 30.0
+LONGEST_RETRY = 30.0
 _POD_NAME = re.compile(r'^(pods "[^"]*" is forbidden|Pod "[^"]*" is invalid): ')
 _QUOTA = re.compile(r"requested: (\S+), used: \S+, limited: (\S+)")
 _AMOUNT = re.compile(r"([^,=]+)=([^,]+)")
@@ -24,7 +24,7 @@ Subject = TypeVar("Subject", bound=Hashable)
 
 
 def is_refusal(error: errors.ApiError) -> bool:
-    """Whether the server turned down this pod, as opposed to being in trouble itself."""
+    """Whether the server turned down this object, as opposed to being in trouble itself."""
     webhook_is_down = isinstance(error, errors.ServerError) and "failed calling webhook" in error.message
     return isinstance(error, errors.Invalid | errors.Forbidden) or webhook_is_down
 
@@ -56,7 +56,8 @@ class Refusal:
 
 
 class Refusals(Generic[Subject]):
-    def __init__(self) -> None:
+    def __init__(self, reason: str = "PodRefused") -> None:
+        self._reason = reason
         self.current: dict[Subject, Refusal] = {}
 
     def may_try(self, subject: Subject, now: float) -> bool:
@@ -72,8 +73,8 @@ class Refusals(Generic[Subject]):
             stall = Stall("InvalidPodTemplate", f"{where}: {detail}")
             self.current[subject] = Refusal(stall, now, math.inf, attempts)
             return
-        stall = Stall("QuotaExceeded" if is_over_quota(error) else "PodRefused", f"{where}: {detail}")
-        retry_at = now + backoff(attempts, first=0.5, longest=_LONGEST_RETRY)
+        stall = Stall("QuotaExceeded" if is_over_quota(error) else self._reason, f"{where}: {detail}")
+        retry_at = now + backoff(attempts, first=0.5, longest=LONGEST_RETRY)
         self.current[subject] = Refusal(
             stall, earlier.stalls_at if earlier else now + LASTING, retry_at, attempts
         )

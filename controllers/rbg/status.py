@@ -20,7 +20,7 @@ LONGEST_LAG = 20.0
 """Good news that changes no condition waits for a quiet spell, but never for longer than this."""
 
 _OUTDATED = {
-    "Updating": "Pods of an old revision remain in {}",
+    "Updating": "Pods of an old revision remain",  # naming the roles would cost a write as each finishes
     "Paused": "The rollout is paused in {}",
     "Partitioned": "The partition keeps the old revision in {}",
 }

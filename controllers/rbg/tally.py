@@ -1,5 +1,7 @@
 """Feeds the group gauges."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from itertools import product
 
@@ -16,25 +18,28 @@ _COUNTS = {
 }
 
 
-class Tally:
+@contextmanager
+def reporting(metrics: GroupMetrics, cache: Cache) -> Iterator[None]:
     """Counts in the cache at each scrape, so that nothing is remembered that could go stale."""
 
-    def __init__(self, metrics: GroupMetrics) -> None:
-        self.cache: Cache | None = None
-        """Set by the first pass, so a standby reports none."""
-        for ready, stalled in product((True, False), repeat=2):
-            gauge = metrics.groups.labels(str(ready).lower(), str(stalled).lower())
-            gauge.set_function(partial(self._groups, ready, stalled))
-        for state, field in _COUNTS.items():
-            metrics.instances.labels(state).set_function(partial(self._instances, field))
-        metrics.rolling.set_function(lambda: sum(each.is_true(ROLLING_UPDATE) for each in self._statuses()))
+    def statuses() -> list[GroupStatus]:
+        return [group.status for group in cache.list(RoleBasedGroup) if not group.deleting]
 
-    def _statuses(self) -> list[GroupStatus]:
-        groups = self.cache.list(RoleBasedGroup) if self.cache else []
-        return [group.status for group in groups if not group.deleting]
+    def groups(ready: bool, stalled: bool) -> int:
+        return sum((each.is_true(READY), each.is_true(STALLED)) == (ready, stalled) for each in statuses())
 
-    def _groups(self, ready: bool, stalled: bool) -> int:
-        return sum((s.is_true(READY), s.is_true(STALLED)) == (ready, stalled) for s in self._statuses())
+    def instances(field: str) -> int:
+        return sum(getattr(role, field) for status in statuses() for role in status.role_statuses)
 
-    def _instances(self, field: str) -> int:
-        return sum(getattr(role, field) for status in self._statuses() for role in status.role_statuses)
+    for ready, stalled in product((True, False), repeat=2):
+        gauge = metrics.groups.labels(str(ready).lower(), str(stalled).lower())
+        gauge.set_function(partial(groups, ready, stalled))
+    for state, field in _COUNTS.items():
+        metrics.instances.labels(state).set_function(partial(instances, field))
+    metrics.rolling.set_function(lambda: sum(each.is_true(ROLLING_UPDATE) for each in statuses()))
+    try:
+        yield
+    finally:
+        metrics.groups.clear()
+        metrics.instances.clear()
+        metrics.rolling.set_function(lambda: 0)

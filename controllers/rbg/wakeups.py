@@ -63,7 +63,8 @@ def _what_is_read(pod: Pod) -> object:
     gates = sum(each.type in GATES for each in status.conditions)
     notes = {key: value for key, value in meta.annotations.items() if key.startswith(_OUR_PREFIXES)}
     tags = {key: value for key, value in meta.labels.items() if key.startswith(_OUR_PREFIXES)}
-    return pod.deleting, meta.owner_references, tags, notes, status.phase, true, gates, _restarts(pod)
+    containers = pod.spec.containers, _restarts(pod)
+    return pod.deleting, meta.owner_references, tags, notes, status.phase, true, gates, containers
 
 
 def _restarts(pod: Pod) -> int:

@@ -66,7 +66,9 @@ class Simulation:
 
     def plan(self):
         """The plan, and its writes: first the status if it cannot wait, and then those to pods."""
-        self.memory.observe(list(self.pods.values()))
+        seen = self.memory.census.pods
+        changed = (name for name in sorted(seen | self.pods) if seen.get(name) is not self.pods.get(name))
+        self.memory.observe({name: self.pods.get(name) for name in changed})
         inputs = Inputs(
             name="demo",
             spec=self.group.spec,

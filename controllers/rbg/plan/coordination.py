@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from controllers.api.group_status import RoleStatus
 from controllers.api.policy import CoordinatedScaling, PolicyRule
-from controllers.rbg.plan.instances import Instance
+from controllers.rbg.plan.instances import MIXED, Instance
 from controllers.rbg.plan.model import Inputs, Memory
 from controllers.rbg.plan.role import RolePass
 from controllers.rbg.plan.rollout import Rollout
@@ -52,10 +52,12 @@ def paced_replicas(inputs: Inputs, memory: Memory, started: Mapping[str, RoleSta
 
 def _growth(status: RoleStatus, inputs: Inputs, memory: Memory) -> _Growth:
     desired = inputs.replicas[status.name]
-    found = memory.census.by_role.get(status.name, {}).values()
-    own = [each for each in found if each.ordinal < desired and not each.spare_for]
     # An instance that is being replaced keeps its place.
     allowed = status.desired_replicas if status.paced_replicas is None else status.paced_replicas
+    if status.started and allowed >= desired:
+        return _Growth(desired, desired, [])
+    found = memory.census.roster(status.name).everyone
+    own = [each for each in found if each.ordinal < desired and not each.spare_for]
     places = [sum(bool(each.live) for each in own), *(each.ordinal + 1 for each in own)]
     return _Growth(desired, min(desired, max(allowed if status.started else 0, *places)), own)
 
@@ -111,14 +113,10 @@ def limit_rollouts(rules: Sequence[PolicyRule], roles: Mapping[str, tuple[RolePa
 def _update(role: RolePass, rollout: Rollout) -> _Update | None:
     """None for a role that has nothing more to do, which holds back no other."""
     total = role.budget.replicas
-    untouched = sum(
-        each.whole and not each.held_for_update and role.revision not in each.revisions
-        for each in rollout.old
-    )
-    begun = max(0, total - untouched)
-    done = min(
-        begun, sum(each.revision == role.revision and each in role.available for each in rollout.members)
-    )
+    unsettled = rollout.old & (role.roster.troubled | role.roster.on(MIXED))
+    touched = sum(not rollout.is_untouched(each) for each in unsettled)
+    begun = max(0, total - len(rollout.old) + touched)
+    done = min(begun, len(rollout.members & role.updated & role.available))
     if not total or not rollout.active or (not rollout.pending and done == begun):
         return None
     return _Update(rollout, total, begun, done)

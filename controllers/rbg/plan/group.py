@@ -48,7 +48,9 @@ def plan_group(inputs: Inputs, memory: Memory) -> Plan:
             plan.roles.append(RoleStatus(name, 0, 0, 0, desired_replicas=desired, revision=revision))
             plan.unready += [f"{name}: waiting for {', '.join(blockers[name])}"] if desired else []
     for name in memory.census.by_role.keys() - roles.keys():
-        plan.deletes += (pod for each in memory.census.by_role[name].values() for pod in each.live.values())
+        plan.deletes += (
+            pod for each in memory.census.by_role[name].by_name.values() for pod in each.live.values()
+        )
 
     doomed = {pod.metadata.uid for pod in plan.deletes}
     plan.patches = [patch for patch in plan.patches if patch.pod.metadata.uid not in doomed]
@@ -73,7 +75,7 @@ def _blockers(
     if waiting := {name for name in roles if not previous[name].started and name not in found}:
         for name in order.role_levels(inputs.spec):
             for needed in roles[name].dependencies if name in waiting else ():
-                ready = sum(each.ready for each in found.get(needed, {}).values())
-                if blockers[needed] or ready < inputs.replicas[needed]:
+                roster = memory.census.roster(needed)
+                if blockers[needed] or roster.ready(roster.everyone) < inputs.replicas[needed]:
                     blockers[name].append(needed)
     return blockers

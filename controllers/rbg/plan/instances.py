@@ -1,9 +1,9 @@
-"""Sorts a group's pods into instances, and works out each one's health."""
+"""One instance's health, as its pods show it."""
 
 from collections.abc import Iterable, Sequence
 
 from controllers.api import labels
-from controllers.api.core import Pod
+from controllers.api.core import Container, Pod
 from controllers.api.surge import RELEASED, SPARE_FOR
 from controllers.rbg.plan import marks
 from controllers.rbg.plan.marks import to_seconds
@@ -15,7 +15,8 @@ MIXED = ""
 class Instance:
     """What the pods of one instance show, whatever the spec says. It is never changed."""
 
-    def __init__(self, role: str, name: str, pods: Sequence[Pod], *, was_whole: bool) -> None:
+    def __init__(self, role: str, name: str, pods: Sequence[Pod], earlier: "Instance | None") -> None:
+        """`earlier` is what the same pods showed when this process last looked."""
         self.role = role
         self.name = name
         self.pods = pods
@@ -33,7 +34,9 @@ class Instance:
         self.revision = next(iter(self.revisions)) if len(self.revisions) == 1 else MIXED
         self.incarnation = max(map(incarnation_of, pods))
         self.created = max(to_seconds(pod.metadata.creation_timestamp) for pod in pods)
-        self.cost = sum(marks.number(pod.metadata.annotations.get(marks.DELETION_COST)) for pod in pods)
+        cost = sum(marks.number(pod.metadata.annotations.get(marks.DELETION_COST)) for pod in pods)
+        self.turn = (-self.ordinal, 0.0, name) if self.ordinal >= 0 else (cost, -self.created, name)
+        """Sorts first the instance that is to go first: the highest ordinal, or the cheapest and newest."""
         self.released = any(RELEASED in pod.metadata.labels for pod in telling)
         self.spare_for = max(pod.metadata.labels.get(SPARE_FOR, "") for pod in telling)
         self.spare_of = first.annotations.get(marks.SPARE_OF, "") if self.spare_for else ""
@@ -42,7 +45,8 @@ class Instance:
         restarts = [_Restarts(pod) for pod in live]
         self.whole = len(live) >= self.size and not any(pod.finished for pod in live)
         self.served = any(gate.reason != marks.STARTING for gate in gates)
-        self.formed = was_whole or self.served or len(pods) >= self.size
+        self.seen_whole: bool = self.whole or bool(earlier and earlier.seen_whole)
+        self.formed: bool = bool(earlier and earlier.formed) or self.served or len(pods) >= self.size
         """Every pod existed once, so one that is missing now was lost."""
         self.scheduled = self.whole and all(pod.spec.node_name for pod in live)
         self.held_for_update = any(gate.reason == marks.UPDATING for gate in gates)
@@ -69,7 +73,9 @@ class _Restarts:
         for container in pod.status.container_statuses:
             allowed = expected.get(container.name, _NO_RESTARTS)
             self.unexpected |= container.restart_count > allowed.count
-            self.awaited |= container.restart_count < allowed.count and bool(allowed.old_image)
+            if container.restart_count < allowed.count and allowed.old_image:
+                # If a webhook has turned the new image back into the old one, no restart will come.
+                self.awaited |= Container(container.name, allowed.old_image) not in pod.spec.containers
             self.updated = max(self.updated, to_seconds(allowed.time))
 
 
@@ -104,39 +110,3 @@ def _readiness_changed(pods: Iterable[Pod], ready: bool) -> float:
             changed = condition.last_transition_time if condition else None
             moments.append(to_seconds(changed or pod.metadata.creation_timestamp))
     return (max if ready else min)(moments, default=0.0)
-
-
-class Census:
-    """A group's instances. Only those whose pods changed are worked out again, to keep large groups cheap."""
-
-    def __init__(self) -> None:
-        self.by_role: dict[str, dict[str, Instance]] = {}
-        self._pods: dict[int, Pod] = {}
-
-    def update(self, pods: Sequence[Pod]) -> list[Instance]:
-        """Takes in all the group's pods, and returns the instances that have vanished."""
-        # A cached pod is immutable, so a change gives a new object.
-        before, now = self._pods, dict(zip(map(id, pods), pods, strict=True))
-        self._pods = now
-        added: dict[tuple[str, str], list[Pod]] = {}
-        for identity in before.keys() ^ now.keys():
-            pod = now.get(identity) or before[identity]
-            found = pod.metadata.labels
-            place = (found.get(labels.ROLE_NAME, ""), found.get(labels.INSTANCE_NAME, pod.metadata.name))
-            added.setdefault(place, []).extend([pod] if identity in now else [])
-
-        vanished = []
-        for (role, name), new_pods in sorted(added.items()):
-            instances = self.by_role.setdefault(role, {})
-            old = instances.get(name)
-            old_pods = old.pods if old else ()
-            members = [pod for pod in old_pods if id(pod) in now] + new_pods
-            if members:
-                members.sort(key=lambda pod: pod.metadata.name)
-                same = not {p.metadata.uid for p in old_pods}.isdisjoint(p.metadata.uid for p in members)
-                instances[name] = Instance(role, name, members, was_whole=bool(old and old.formed and same))
-            else:
-                vanished.append(instances.pop(name))
-                if not instances:
-                    del self.by_role[role]
-        return vanished

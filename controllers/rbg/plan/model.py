@@ -9,7 +9,7 @@ from controllers.api.core import Pod
 from controllers.api.group import GroupSpec
 from controllers.api.group_status import GroupStatus, InstanceRecord, RoleStatus
 from controllers.api.policy import PolicyRule
-from controllers.rbg.plan.instances import Census
+from controllers.rbg.plan.census import Census
 from controllers.rbg.render import Blueprint, PodOrder
 from runtime.objects import Json
 
@@ -66,10 +66,12 @@ class Memory:
     """How often single pods or spares were replaced in a row, and when last."""
     names: random.Random = field(default_factory=random.Random)
 
-    def observe(self, pods: Sequence[Pod]) -> None:
-        """Takes in all the pods that the group controls."""
-        for gone in self.census.update(pods):
-            self.returning.setdefault(gone.role, {}).setdefault(gone.name, gone.revision)
+    def observe(self, changes: Mapping[str, Pod | None]) -> None:
+        """Takes in the group's pods that have changed, by name. None stands for one that has gone."""
+        for gone in self.census.update(changes):
+            # One that was already going when this process started may have been taken for a rollout.
+            if gone.seen_whole:
+                self.returning.setdefault(gone.role, {}).setdefault(gone.name, gone.revision)
 
 
 class PatchPod(NamedTuple):

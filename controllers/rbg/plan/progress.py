@@ -21,20 +21,22 @@ def report(role: RolePass, rollout: Rollout) -> None:
     desired = role.inputs.replicas[role.name]
     down = role.handled.union(each for each in role.troubled if not each.ready)
     ready = len(role.instances) - len(down)
-    old = [each for each in role.instances.values() if each.revision != revision]
     replicas = len(role.instances) - len(role.leaving)
-    still_old = sum(each not in role.leaving for each in old)
+    updated = len(role.updated) - len(role.updated & role.leaving)
 
-    members_ready = len(rollout.members) - len(down.intersection(rollout.members))
-    arrived = not rollout.pending and members_ready >= role.budget.replicas
+    members_ready = len(rollout.members) - len(down & rollout.members)
+    # Until its extras are seen to go, a rollout must stay on record: it is why they are kept.
+    beyond = role.roster.beyond(role.budget.replicas) if rollout.active else ()
+    has_extras = any(each.whole and not each.spare_for for each in beyond)
+    arrived = not rollout.pending and not has_extras and members_ready >= role.budget.replicas
     progress = _progress(role, rollout, arrived)
-    proven = arrived and members_ready and not still_old
+    proven = arrived and members_ready and updated == replicas
     plan.roles.append(
         RoleStatus(
             name=role.name,
             replicas=replicas,
             ready_replicas=ready,
-            updated_replicas=replicas - still_old,
+            updated_replicas=updated,
             desired_replicas=desired,
             paced_replicas=role.budget.replicas if role.budget.replicas < desired else None,
             revision=revision,
@@ -44,7 +46,7 @@ def report(role: RolePass, rollout: Rollout) -> None:
         )
     )
 
-    if old:
+    if len(role.updated) < len(role.instances):
         held = rollout.old and not rollout.pending and role.budget.partition
         plan.outdated[role.name] = "Paused" if role.paused else "Partitioned" if held else "Updating"
     _report_stuck_pods(role)
@@ -53,7 +55,7 @@ def report(role: RolePass, rollout: Rollout) -> None:
     rolling = rollout.active and not arrived and not role.paused
     plan.rolling |= rolling
     if rolling or ready < desired or role.notes:
-        counts = f"{ready} of {desired} ready" + (f", {replicas - still_old} updated" if rolling else "")
+        counts = f"{ready} of {desired} ready" + (f", {updated} updated" if rolling else "")
         if role.budget.replicas < desired:
             counts += f", paced at {role.budget.replicas} by the CoordinatedPolicy"
         plan.unready.append(", ".join([f"{role.name}: {counts}", *role.notes[:_NOTES_SHOWN]]))
@@ -65,9 +67,9 @@ def _progress(role: RolePass, rollout: Rollout, arrived: bool) -> Progress | Non
     if not (earlier or rollout.active or not previous.started):
         return None
     # A rollout's extras stay until the last instance has been ready for minReadySeconds.
-    if arrived and (not rollout.active or all(e in role.available or e.released for e in rollout.members)):
+    if arrived and (not rollout.active or all(each.released for each in rollout.members - role.available)):
         return None
-    available = sum(each.revision == role.revision for each in role.available)
+    available = len(role.updated) - len(role.updated - role.available)
     best = max(available, earlier.available) if earlier else available
     waits_for_policy = rollout.allowance == 0 and len(role.available) >= role.budget.replicas
     if (role.paused and rollout.active) or waits_for_policy:
@@ -79,7 +81,7 @@ def _progress(role: RolePass, rollout: Rollout, arrived: bool) -> Progress | Non
 
 
 def _report_stuck_pods(role: RolePass) -> None:
-    for instance in sorted(role.troubled, key=lambda each: each.name):
+    for instance in role.troubled:
         if stuck := role.stuck_pods(instance):
             name, node = stuck[0].metadata.name, stuck[0].spec.node_name
             if not role.stateful and instance in role.leaving:

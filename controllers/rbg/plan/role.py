@@ -16,6 +16,7 @@ from controllers.rbg.plan.instances import Instance, containers_ready
 from controllers.rbg.plan.marks import to_datetime, to_seconds
 from controllers.rbg.plan.model import Inputs, Memory, PatchPod, Plan
 from controllers.rbg.render import Blueprint, PodOrder, Slot
+from controllers.rbg.render.pods import readiness_gates
 from runtime.objects import Json
 from runtime.pacing import backoff
 
@@ -50,8 +51,10 @@ class RolePass:
         self.returning = memory.returning.setdefault(spec.name, {})
         self.drains = [drain for drain in inputs.drains if drain.role == spec.name]
 
-        self.instances: Mapping[str, Instance] = memory.census.by_role.get(spec.name, {})
-        self.troubled = [instance for instance in self.instances.values() if not instance.calm]
+        self.roster = memory.census.roster(spec.name)
+        self.instances: Mapping[str, Instance] = self.roster.by_name
+        self.updated = self.roster.on(self.revision)
+        self.troubled = sorted(self.roster.troubled, key=lambda instance: instance.name)
         self.leaving = {instance for instance in self.troubled if not instance.live}
         """Instances that are being deleted, or will be by this plan."""
         self.leaving.update(self._doomed())
@@ -72,7 +75,7 @@ class RolePass:
                 yield instance
 
     def _available(self) -> set[Instance]:
-        available = set(self.instances.values())
+        available = self.roster.everyone.copy()
         available.difference_update(
             self.leaving, (each for each in self.troubled if each.released or not self.is_serving(each))
         )
@@ -207,10 +210,7 @@ class RolePass:
         tags = {}
         if spare_for:
             tags[SPARE_FOR], notes[marks.SPARE_OF] = spare_for, spare_of
-        update = self.spec.rolling_update
-        gates: tuple[str, ...] = (labels.INSTANCE_READY_GATE,) if size > 1 else ()
-        if update.in_place_update_strategy.grace_period_seconds and update.type != "RecreatePod":
-            gates += (labels.IN_PLACE_READY_GATE,)
+        gates = readiness_gates(self.spec, blueprint)
         index = ordinal if blueprint.stateful else None
         self.plan.creates += (PodOrder(blueprint, slot, name, index, tags, notes, gates) for slot in slots)
 

@@ -2,23 +2,25 @@
 
 import heapq
 from collections.abc import Callable
+from operator import attrgetter
 
 from controllers.rbg.plan import update
-from controllers.rbg.plan.instances import Instance
+from controllers.rbg.plan.instances import MIXED, Instance
 from controllers.rbg.plan.model import Stall
 from controllers.rbg.plan.role import RolePass
 
 UNREADY_PATIENCE = 10.0
 """Seconds that an old instance gets to become ready again, where replacing it would exceed the budget."""
+_TURN = attrgetter("turn")
 
 
 class Rollout:
-    def __init__(self, role: RolePass, members: list[Instance]) -> None:
+    def __init__(self, role: RolePass, members: set[Instance]) -> None:
         """`members` are the instances that make up the role's `replicas`."""
         self._role = role
         self.members = members
         revision, previous = role.revision, role.previous
-        self.old = [instance for instance in members if instance.revision != revision]
+        self.old = members - role.updated
         self.pending = self._updatable(self._beyond_partition())
         """The old instances that are to be updated."""
         self.active = bool(
@@ -31,38 +33,47 @@ class Rollout:
         self.allowance: int | None = None
         """How many more healthy instances a policy lets it take."""
 
-    def _beyond_partition(self) -> list[Instance]:
+    def _beyond_partition(self) -> set[Instance]:
         role, partition = self._role, self._role.budget.partition
         if not partition:
             return self.old
         if role.stateful:
-            return [instance for instance in self.old if not 0 <= instance.ordinal < partition]
+            return self.old.difference(map(role.roster.by_ordinal.get, range(partition)))
+        if len(self.old) <= partition:
+            return set()
         # An update that has begun is finished, so that the choice does not move between passes.
-        ranked = sorted(self.old, key=lambda each: (not self._has_begun(each), each.ready, *self.turn(each)))
-        return ranked[: max(0, len(ranked) - partition)]
+        first = {
+            each for each in role.roster.troubled & self.old if not each.ready
+        } | self.old & role.roster.on(MIXED)
+        ranked = sorted(first, key=lambda each: (not self._has_begun(each), each.turn))
+        ranked += sorted(self.old - first, key=_TURN)
+        return set(ranked[:-partition])
 
-    def _updatable(self, instances: list[Instance]) -> list[Instance]:
+    def _updatable(self, instances: set[Instance]) -> set[Instance]:
         role = self._role
         if role.spec.rolling_update.type != "InPlaceOnly" or not instances:
             return instances
-        revisions = set().union(*(instance.revisions for instance in instances)) - {role.revision}
+        uniform = {each for each, on in role.roster.by_revision.items() if not instances.isdisjoint(on)}
+        mixed = (each.revisions for each in instances & role.roster.on(MIXED))
+        revisions = uniform.union(*mixed) - {role.revision, MIXED}
         refused = {revision for revision in revisions if not update.is_in_place(role, revision)}
-        if refused:
-            message = (
-                f"role {role.name}: its update type is InPlaceOnly, but this change needs new pods; change "
-                "only images, labels and annotations, or set the type to InPlaceIfPossible"
-            )
-            role.plan.stalls.append(Stall("InPlaceUpdateImpossible", message))
-            role.notes.append("cannot be updated in place")
-        return [instance for instance in instances if refused.isdisjoint(instance.revisions)]
+        if not refused:
+            return instances
+        message = (
+            f"role {role.name}: its update type is InPlaceOnly, but this change needs new pods; change "
+            "only images, labels and annotations, or set the type to InPlaceIfPossible"
+        )
+        role.plan.stalls.append(Stall("InPlaceUpdateImpossible", message))
+        role.notes.append("cannot be updated in place")
+        return {instance for instance in instances if refused.isdisjoint(instance.revisions)}
 
     def _unproven(self) -> int:
         role = self._role
-        if role.previous.stable_revision in ("", role.revision):
+        if role.previous.stable_revision in ("", role.revision) or not role.updated.isdisjoint(
+            role.available
+        ):
             return 0
-        if any(instance.revision == role.revision for instance in role.available):
-            return 0
-        return sum(each.revision == role.revision and each not in role.leaving for each in role.troubled)
+        return len(role.updated - role.leaving)
 
     @property
     def doubtful(self) -> bool:
@@ -74,41 +85,41 @@ class Rollout:
         """The extra instances that the rollout may have."""
         return max(0, self._role.budget.max_surge - self._role.spares_wanted)
 
-    def waiting(self) -> list[Instance]:
+    def waiting(self) -> set[Instance]:
         """The pending instances that this plan leaves as they are."""
-        return [instance for instance in self.pending if instance not in self._role.handled]
-
-    def turn(self, instance: Instance) -> tuple[float, float, str]:
-        """Sorts first the instance that is to go first."""
-        if self._role.stateful:
-            return -instance.ordinal, 0, instance.name
-        return instance.cost, -instance.created, instance.name
+        return self.pending - self._role.handled
 
     def advance(self, take: Callable[[Instance], None]) -> None:
         """Takes the broken old instances, and then as many healthy ones as the budget allows."""
         role = self._role
-        waiting = self.waiting()
-        for instance in [each for each in waiting if each not in role.available]:
+        newly_taken = 0
+        for instance in sorted(self.pending - role.available - role.handled, key=_TURN):
             if self._has_begun(instance) or (not role.paused and self._is_free(instance)):
+                newly_taken += self.is_untouched(instance)
                 take(instance)
 
         count = len(role.available) - role.budget.floor
         if self.allowance is not None:
-            count = min(count, self.allowance)
+            count = min(count, self.allowance - newly_taken)
         if count <= 0 or role.paused or self._waits_for_order():
             return
+        healthy = self.pending & role.available
         # One that is being drained has to move anyway.
-        draining = {drain.instance for drain in role.drains}
-        healthy = (instance for instance in waiting if instance in role.available)
-        for instance in heapq.nsmallest(count, healthy, lambda i: (i.name not in draining, self.turn(i))):
+        draining = healthy.intersection(role.instances.get(drain.instance) for drain in role.drains)
+        for instance in (sorted(draining, key=_TURN) + heapq.nsmallest(count, healthy - draining, _TURN))[
+            :count
+        ]:
             take(instance)
 
     def _waits_for_order(self) -> bool:
         role = self._role
         ordered = role.stateful and role.spec.pod_management_policy == "OrderedReady"
-        if not ordered or any(instance.ordinal < 0 for instance in self.old):
+        if not ordered or len(role.roster.by_ordinal) < len(role.instances):
             return False
-        return sum(each.ready and each not in role.handled for each in self.members) < role.budget.replicas
+        return role.roster.ready(self.members - role.handled) < role.budget.replicas
+
+    def is_untouched(self, instance: Instance) -> bool:
+        return instance.whole and not instance.held_for_update and not self._has_begun(instance)
 
     def _has_begun(self, instance: Instance) -> bool:
         role = self._role
@@ -123,18 +134,19 @@ class Rollout:
         if self.doubtful and instance.revision == role.previous.stable_revision:
             # It may well recover as it is, and would not as a bad release.
             return not instance.ready and role.has_passed(instance.since + role.inputs.progress_deadline)
-        if len(role.available) >= role.budget.floor or not instance.whole or instance.starting:
+        if not instance.whole or instance.starting or (instance.crashed and role.rebuilds_whole):
             return True
-        if instance.crashed and role.rebuilds_whole:
-            return True
-        return not instance.ready and role.has_passed(instance.since + UNREADY_PATIENCE)
+        within_budget = len(role.available) >= role.budget.floor
+        if instance.ready:  # only not for minReadySeconds yet
+            return within_budget and self.allowance is None
+        return within_budget or role.has_passed(instance.since + UNREADY_PATIENCE)
 
     def revision_for(self, had: str | None, *, held: bool) -> str:
         """For an instance to be created. `had` is its last revision; `held` says the partition covers it."""
         role = self._role
         stable = role.previous.stable_revision
         if held or role.paused:
-            return had or stable or next((each.revision for each in self.old), role.revision)
+            return had or stable or min((each.revision for each in self.old), default=role.revision)
         return stable if self.doubtful and had == stable else role.revision
 
     def spare_revision(self, subject: Instance) -> str:

@@ -1,5 +1,7 @@
 """Keeps a stateful role at size: ordinals from 0 are its own, and those beyond are extras."""
 
+from itertools import filterfalse
+
 from msgspec.structs import replace
 
 from controllers.rbg.plan import update
@@ -13,13 +15,13 @@ class Stateful:
     def __init__(self, role: RolePass, spares: Spares) -> None:
         self._role = role
         self._spares = spares
-        replicas = role.budget.replicas
-        self._own = [each for each in role.instances.values() if each.ordinal < replicas]
-        """With no ordinal, an instance is left from when the role was stateless. It holds a place."""
-        self._beyond = [each for each in role.instances.values() if each.ordinal >= replicas]
+        self._beyond = role.roster.beyond(role.budget.replicas)
+        self._own = role.roster.everyone.difference(self._beyond)
+        self._has_unnumbered = len(role.roster.by_ordinal) < len(role.instances)
+        """Such an instance is left from when the role was stateless, and holds one of its places."""
         self._extras = [each for each in self._beyond if each not in role.leaving and not each.spare_for]
         self._ordered = role.spec.pod_management_policy == "OrderedReady"
-        self.rollout = Rollout(role, [each for each in self._own if each not in role.leaving])
+        self.rollout = Rollout(role, self._own - role.leaving)
 
     def shrink(self) -> None:
         """Removes what scale-in has left over, and a rollout's extras once they are not needed."""
@@ -27,7 +29,7 @@ class Stateful:
         if not self._extras:
             return
         if not rollout.active:
-            if not self._ordered or sum(each.ready for each in rollout.members) >= role.budget.replicas:
+            if not self._ordered or role.roster.ready(rollout.members) >= role.budget.replicas:
                 for instance in self._extras:
                     role.remove(instance)
             return
@@ -50,18 +52,20 @@ class Stateful:
 
     def grow(self) -> None:
         role, rollout = self._role, self.rollout
-        ordinals = {each.ordinal for each in self._own}
-        self._create_own(sorted(set(range(role.budget.replicas)) - ordinals))
+        if len(role.roster.by_ordinal) - len(self._beyond) < role.budget.replicas:
+            self._create_own(
+                list(filterfalse(role.roster.by_ordinal.__contains__, range(role.budget.replicas)))
+            )
         self._forget_extras()
 
         beyond = sum(not role.is_stranded(each) for each in self._beyond)
         stuck = sum(0 <= i.ordinal < role.budget.replicas and role.is_stranded(i) for i in role.leaving)
-        if -1 in ordinals:
+        if self._has_unnumbered:
             beyond += max(0, len(self._own) + len(role.created) - role.budget.replicas)
         self._spares.create(beyond - stuck, rollout.spare_revision)
 
-        if rollout.surge and not role.paused and -1 not in ordinals:
-            wanted = min(rollout.surge, sum(each.ready for each in rollout.waiting()))
+        if rollout.surge and not role.paused and not self._has_unnumbered:
+            wanted = min(rollout.surge, role.roster.ready(rollout.waiting()))
             present = sum(
                 each.revision == role.revision and each not in role.leaving for each in self._extras
             )
@@ -71,11 +75,13 @@ class Stateful:
 
     def _create_own(self, missing: list[int]) -> None:
         role, budget = self._role, self._role.budget
-        if not missing:
-            return
         first_unready = budget.replicas
         if self._ordered:
-            waiting = (each.ordinal for each in self._own if not each.ready or each in role.handled)
+            waiting = (
+                each.ordinal
+                for each in (*role.troubled, *role.handled)
+                if not each.ready or each in role.handled
+            )
             first_unready = min([missing[0], *(ordinal for ordinal in waiting if ordinal >= 0)])
         room = budget.replicas + budget.max_surge - len(self._own)
         for ordinal in missing[: max(0, room)]:

@@ -16,8 +16,7 @@ class Stateless:
     def __init__(self, role: RolePass, spares: Spares) -> None:
         self._role = role
         self._spares = spares
-        apart = role.leaving.union(spares.existing)
-        self.rollout = Rollout(role, [each for each in role.instances.values() if each not in apart])
+        self.rollout = Rollout(role, role.roster.everyone.difference(role.leaving, spares.existing))
         self._in_place_only = role.spec.rolling_update.type == "InPlaceOnly"
         for record in self._rebuilding():
             if (found := role.instances.get(record.name)) and role.is_stranded(found):
@@ -39,7 +38,7 @@ class Stateless:
         role, rollout = self._role, self.rollout
         covered = len(rollout.pending)
         if self._in_place_only and rollout.active:
-            covered += sum(each not in role.available for each in rollout.members)
+            covered += len(rollout.members - role.available)
         surplus = self._count - role.budget.replicas - self._surge(covered)
         if surplus <= 0:
             return
@@ -47,11 +46,10 @@ class Stateless:
         abandoned = self._rebuilding()[:surplus]
         for record in abandoned:
             self._abandon(record)
-        pending, old = set(rollout.pending), set(rollout.old)
 
         def usefulness(each: Instance) -> tuple[object, ...]:
             health = each in role.available, each.ready, not each.released, each.whole
-            return health, each not in pending, each in old, rollout.turn(each)
+            return health, each not in rollout.pending, each in rollout.old, each.turn
 
         for instance in heapq.nsmallest(surplus - len(abandoned), rollout.members, usefulness):
             role.remove(instance)
@@ -67,9 +65,8 @@ class Stateless:
 
     def grow(self) -> None:
         role, rollout, budget = self._role, self.rollout, self._role.budget
-        staying = [each for each in rollout.members if each not in role.leaving]
         rebuilding = self._rebuilding()
-        count = len(staying) + len(rebuilding)
+        count = len(rollout.members) - len(rollout.members & role.leaving) + len(rebuilding)
         awaited = {record.name for record in rebuilding}
         ending = [each for each in role.leaving if each.name not in awaited and not role.is_stranded(each)]
         spares = len(self._spares.existing)
@@ -79,7 +76,7 @@ class Stateless:
         surged = min(budget.replicas + self._surge(len(rollout.waiting())), limit - len(ending))
         missing = max(refilled, surged) - count
 
-        old = sum(each not in role.leaving for each in rollout.old)
+        old = len(rollout.old) - len(rollout.old & role.leaving)
         stable = role.previous.stable_revision
         batch = budget.max_unavailable + budget.max_surge
         for record in rebuilding:

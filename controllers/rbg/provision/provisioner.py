@@ -39,6 +39,8 @@ class _Memo:
     scale: object = None
     """What `published` was made for."""
     published: Sequence[Object] = ()
+    stored: object = None
+    """Their versions when they were last known to be right."""
 
 
 class Provisioner:
@@ -94,9 +96,6 @@ class Provisioner:
             restored[uid] = render.restore(revision.data, _profiles(ctx.cache, group))
         return restored[uid]
 
-    def samples(self, ctx: Context, group: RoleBasedGroup, blueprint: Blueprint) -> list[tuple[str, Json]]:
-        return render.samples(group, blueprint)
-
     async def publish(
         self,
         ctx: Context,
@@ -112,8 +111,11 @@ class Provisioner:
         scale = (resolved.revision, dict(replicas), spares, old)
         if memo.scale != scale:
             memo.published = publishing.wanted_objects(group, resolved.blueprints, replicas, spares, old)
-            memo.scale = scale
-        await publishing.publish(ctx, group, memo.published, old)
+            memo.scale, memo.stored = scale, None
+        # Read before any write, since one read afterwards could already be someone else's edit.
+        if memo.stored != (versions := _versions(ctx.cache, memo.published)):
+            await publishing.publish(ctx, group, memo.published, old)
+            memo.stored = None if None in versions else versions
 
     async def pods(
         self,
@@ -164,6 +166,11 @@ def _outcome(
                 error.problems[0]._replace(message=f"profiles cannot be read: {blindness}", remedy=remedy)
             ]
         return error.problems
+
+
+def _versions(cache: Cache, objects: Sequence[Object]) -> list[str | None]:
+    found = (cache.get(type(each), each.key) for each in objects)
+    return [each.metadata.resource_version if each else None for each in found]
 
 
 def _profiles(cache: Cache, group: RoleBasedGroup) -> dict[str, ProfileSpec]:

@@ -3,6 +3,7 @@
 import pytest
 
 from controllers.api.group_status import PROGRESS_DEADLINE
+from controllers.api.surge import OPT_IN
 from tests.support.groups import pod_template, role
 from tests.support.objects import pod
 
@@ -110,6 +111,16 @@ async def test_a_taken_name_is_left_alone_until_it_is_free(scene, fake, plural, 
     fake.delete(plural, name)
     await fake.advance(20)
     assert scene.is_true("Ready") and not scene.is_true("Stalled")
+
+
+@pytest.mark.parametrize("plural", ["services", "configmaps", "controllerrevisions", "poddisruptionbudgets"])
+async def test_a_lasting_refusal_of_any_other_object_stalls_the_group_until_it_ends(scene, fake, plural):
+    with fake.faults.refuse(403, "denied by policy", verb="create", kind=plural, times=None):
+        await scene.apply(role(), annotations={OPT_IN: "enabled"})
+        stalled = scene.condition("Stalled")
+        assert stalled.reason == "WriteRefused" and "denied by policy" in stalled.message
+    await fake.advance(60)
+    assert scene.is_true("Ready") and not scene.is_true("Stalled") and fake.names(plural)
 
 
 async def test_a_deadline_that_is_no_duration_is_reported(scene):

@@ -250,6 +250,24 @@ async def test_an_unpullable_image_is_corrected_in_place(scene):
     assert scene.is_true("Ready") and scene.replaced(before) == []
 
 
+async def test_an_image_change_that_never_reaches_the_kubelet_is_not_waited_for(scene, fake):
+    await scene.apply(release(replicas=1))
+    node = scene.pods["demo-engine-0"].spec.node_name
+
+    def set_kubelet(ready):
+        status = {"conditions": [{"type": "Ready", "status": ready}]}
+        fake.patch("nodes", node, {"status": status}, subresource="status")
+
+    set_kubelet("Unknown")
+    await scene.apply(release(replicas=1, image="engine:2"))
+    assert scene.counts() == (1, 0, 1)
+    mirrored = {"spec": {"containers": [{"name": "main", "image": "engine:1"}]}}
+    fake.patch("pods", "demo-engine-0", mirrored, strategic=True)
+    set_kubelet("True")
+    await fake.advance(10)
+    assert scene.is_true("Ready")
+
+
 async def test_recreate_pod_recreates_even_for_an_image(scene):
     await scene.apply(release(type="RecreatePod"))
     before = scene.uids()
