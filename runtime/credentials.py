@@ -4,13 +4,15 @@ import os
 import ssl
 import subprocess
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import anyio
 import kr8s.asyncio
 import yaml
+from yarl import URL
 
 from runtime.errors import SetupError
 
@@ -33,8 +35,8 @@ class Credentials:
     namespace: str
     tls: ssl.SSLContext | bool
     tls_server_name: str | None
-    proxy: str | None
-    token: str | None
+    proxy: str | None = field(repr=False)
+    token: str | None = field(repr=False)
     token_file: Path | None
     impersonation: tuple[tuple[str, str], ...]
 
@@ -59,19 +61,8 @@ def locate(kubeconfig: str | None, context: str | None = None, *, home: bool = F
 
 
 async def load(source: Source) -> Credentials:
-    # kr8s's factory would share a client between clusters and call the server with no deadline. Given no
-    # kubeconfig, it would read the one in the home folder, so it gets a path that cannot exist.
-    auth = kr8s.asyncio.Api(
-        bypass_factory=True,
-        kubeconfig=source.kubeconfig or f"{os.devnull}/none",
-        serviceaccount="" if source.kubeconfig else str(SERVICE_ACCOUNT),
-        context=source.context,
-        namespace="unused",  # stops kr8s looking it up in the current context, which may not be ours
-    ).auth
     try:
-        with anyio.fail_after(_EXEC_PLUGIN_SECONDS):
-            await auth.reauthenticate()
-        return await (_from_kubeconfig(auth) if source.kubeconfig else _from_service_account(auth))
+        return await _load(source)
     except (
         OSError,
         ValueError,
@@ -83,12 +74,39 @@ async def load(source: Source) -> Credentials:
         subprocess.SubprocessError,
     ) as error:
         what = f"kubeconfig {source.kubeconfig}" if source.kubeconfig else "the service account"
-        raise SetupError(f"cannot use {what}: {_describe(error)}") from error
+        raise SetupError(f"cannot use {what}: {_describe(error)}") from None  # the cause may quote a secret
+
+
+async def _load(source: Source) -> Credentials:
+    # kr8s's factory would share a client between clusters and call the server with no deadline. Given no
+    # kubeconfig, it would read the one in the home folder, so it gets a path that cannot exist.
+    auth = kr8s.asyncio.Api(
+        bypass_factory=True,
+        kubeconfig=source.kubeconfig or f"{os.devnull}/none",
+        serviceaccount="" if source.kubeconfig else str(SERVICE_ACCOUNT),
+        context=source.context or (source.kubeconfig and _current_context(source.kubeconfig)),
+        namespace="unused",  # stops kr8s looking it up in the current context, which may not be ours
+    ).auth
+    try:
+        with anyio.fail_after(_EXEC_PLUGIN_SECONDS):
+            await auth.reauthenticate()
+        return await (_from_kubeconfig(auth) if source.kubeconfig else _from_service_account(auth))
     finally:
         _remove_temporary_files(auth)
 
 
+def _current_context(paths: str) -> str:
+    """As kubectl finds it. kr8s looks only in the first file, and else takes the first cluster it sees."""
+    for path in paths.split(os.pathsep):
+        if name := (yaml.safe_load(Path(path).read_bytes()) or {}).get("current-context"):
+            return str(name)
+    raise ValueError("it has no current context; pass --context")
+
+
 def _describe(error: Exception) -> str:
+    if isinstance(error, yaml.YAMLError):  # its own text quotes the line, which may hold a token
+        mark = getattr(error, "problem_mark", None)
+        return f"it is not valid YAML at line {mark.line + 1}" if mark else "it is not valid YAML"
     if isinstance(error, KeyError):
         return f"{error} is missing"
     if isinstance(error, TypeError | AttributeError | IndexError):
@@ -114,15 +132,29 @@ async def _from_kubeconfig(auth: Any) -> Credentials:
     impersonation = [("Impersonate-User", user["as"])] if user.get("as") else []
     impersonation += [("Impersonate-Group", group) for group in user.get("as-groups") or ()]
     return Credentials(
-        server=auth.server.rstrip("/"),
+        server=_checked_server(auth.server),
         namespace=context.get("namespace") or "default",
         tls=tls,
         tls_server_name=auth.tls_server_name,
         proxy=auth.proxy,
-        token=auth.token,
+        token=auth.token and checked_token(auth.token),
         token_file=token_file,
         impersonation=tuple(impersonation),
     )
+
+
+def _checked_server(text: str) -> str:
+    with suppress(ValueError):
+        url = URL(text if "://" in text else f"https://{text}")
+        if url.scheme in ("http", "https") and url.host and url.user is None and url.password is None:
+            return str(url).rstrip("/")
+    raise ValueError("the server is not a URL such as https://HOST:PORT, with no user or password")
+
+
+def checked_token(text: str) -> str:
+    if not (token := text.strip()).isprintable():
+        raise ValueError("the token holds a line break or a control character")
+    return token
 
 
 def _remove_temporary_files(auth: Any) -> None:

@@ -105,7 +105,10 @@ class HttpTransport:
     def _current_token(self) -> str | None:
         path = self._credentials.token_file
         if path is not None and time.monotonic() > self._token_read_at + TOKEN_FILE_SECONDS:
-            self._token = path.read_text().strip()
+            try:
+                self._token = credentials.checked_token(path.read_text(encoding="utf-8-sig"))
+            except (OSError, ValueError) as error:
+                raise Unreachable(f"cannot use the token file {path}: {error}") from error
             self._token_read_at = time.monotonic()
         return self._token
 
