@@ -131,6 +131,13 @@ _BY_STATUS: dict[int, type[ApiError]] = {
 }
 
 
+def first(failures: BaseException) -> BaseException:
+    """The first failure inside however many task groups have wrapped it."""
+    while isinstance(failures, BaseExceptionGroup):
+        failures = failures.exceptions[0]
+    return failures
+
+
 def from_failure(failure: Failure, retry_after: float = 0) -> ApiError:
     causes = {cause.reason for cause in failure.details.causes}
     error: type[ApiError]

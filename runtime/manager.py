@@ -125,7 +125,7 @@ class Manager:
                     await self._lead()
                 tasks.cancel_scope.cancel()
         except* errors.SetupError as failures:
-            raise _first(failures) from None
+            raise errors.first(failures) from None
         finally:
             if self._elector and self._stopping.is_set():
                 await self._elector.release()
@@ -190,9 +190,3 @@ class Manager:
 async def _then_cancel(task: Callable[[], Awaitable[object]], scope: anyio.CancelScope) -> None:
     await task()
     scope.cancel()
-
-
-def _first(failures: BaseException) -> BaseException:
-    while isinstance(failures, BaseExceptionGroup):
-        failures = failures.exceptions[0]
-    return failures

@@ -4,7 +4,8 @@ import argparse
 import gc
 import signal
 import sys
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
 from typing import Any
 
 import anyio
@@ -12,7 +13,6 @@ import prometheus_client
 import structlog
 from prometheus_client import CollectorRegistry
 
-from metrics.runtime import RuntimeMetrics
 from runtime import credentials, endpoints, errors, flags, http, logs
 from runtime.controller import Controller
 from runtime.manager import Manager, Service, Settings
@@ -51,29 +51,32 @@ async def serve(
     prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
     registry = registry or CollectorRegistry()
     prometheus_client.ProcessCollector(registry=registry)
-    async with http.connect(credentials.locate(args.kubeconfig, args.context)) as transport:
-        lease = Key(args.leader_election_namespace or transport.namespace, args.leader_election_id)
-        settings = Settings(
-            lease if args.leader_elect else None,
-            args.watch_namespaces,
-            args.kube_api_qps,
-            args.kube_api_burst,
-        )
-        manager = Manager(
-            transport,
-            controllers,
-            settings,
-            services=(*services, _stop_on_signal, _measure_loop_lag),
-            registry=registry,
-        )
-        await _check_server(manager, transport.server, preflight)
-        async with endpoints.probes_and_metrics(
-            manager, probes=args.health_probe_bind_address, metrics=args.metrics_bind_address
-        ):
-            log.info("started", server=transport.server, namespaces=settings.namespaces or "all")
-            # What is loaded by now lives for ever, and scanning it again would stall the loop.
-            gc.freeze()
-            await manager.run()
+    async with _beside_signals(lambda: stop()) as everything:
+        stop = everything.cancel  # until the manager runs, there is nothing to finish
+        async with http.connect(credentials.locate(args.kubeconfig, args.context)) as transport:
+            lease = Key(args.leader_election_namespace or transport.namespace, args.leader_election_id)
+            settings = Settings(
+                lease if args.leader_elect else None,
+                args.watch_namespaces,
+                args.kube_api_qps,
+                args.kube_api_burst,
+            )
+            manager = Manager(
+                transport,
+                controllers,
+                settings,
+                services=(*services, _measure_loop_lag),
+                registry=registry,
+            )
+            await _check_server(manager, transport.server, preflight)
+            async with endpoints.probes_and_metrics(
+                manager, probes=args.health_probe_bind_address, metrics=args.metrics_bind_address
+            ):
+                log.info("started", server=transport.server, namespaces=settings.namespaces or "all")
+                # What is loaded by now lives for ever, and scanning it again would stall the loop.
+                gc.freeze()
+                stop = manager.stop
+                await manager.run()
     log.info("stopped")
 
 
@@ -95,16 +98,27 @@ async def _check_server(
         raise errors.SetupError(f"no answer from {server} within {CONNECT_SECONDS:g} s") from error
 
 
-async def _stop_on_signal(manager: Manager) -> None:
-    with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+@asynccontextmanager
+async def _beside_signals(stop: Callable[[], None]) -> AsyncIterator[anyio.CancelScope]:
+    """Calls `stop` on each signal. A container's first process would ignore one that has no handler."""
+
+    async def listen(signals: AsyncIterator[signal.Signals]) -> None:
         async for received in signals:
             log.info("stopping", signal=received.name)
-            manager.stop()
+            stop()
+
+    try:
+        with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(listen, signals)
+                yield tasks.cancel_scope
+                tasks.cancel_scope.cancel()
+    except* errors.SetupError as failures:
+        raise errors.first(failures) from None
 
 
 async def _measure_loop_lag(manager: Manager) -> None:
-    metrics: RuntimeMetrics = manager.metrics
     while True:
         due = manager.clock.monotonic() + _LAG_PROBE_SECONDS
         await anyio.sleep(_LAG_PROBE_SECONDS)
-        metrics.loop_lag_seconds.observe(max(0, manager.clock.monotonic() - due))
+        manager.metrics.loop_lag_seconds.observe(max(0, manager.clock.monotonic() - due))

@@ -41,7 +41,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(command: ModuleType, args: argparse.Namespace) -> int:
-    from runtime.errors import KubeError, SetupError
+    from runtime.errors import KubeError, SetupError, first
+    from understudy.printing import one_line
 
     code = 1
     try:
@@ -53,10 +54,7 @@ def _run(command: ModuleType, args: argparse.Namespace) -> int:
             code = command.run(args)
         sys.stdout.flush()
     except* (SetupError, KubeError) as failures:
-        error: BaseException = failures
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
-        print(f"error: {error}", file=sys.stderr)
+        print(one_line(f"error: {first(failures)}"), file=sys.stderr)
     except* KeyboardInterrupt:
         code = 130
     except* BrokenPipeError:  # such as `| head`; Python would complain again when it flushes at exit
