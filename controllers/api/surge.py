@@ -37,7 +37,7 @@ from typing import Annotated, ClassVar, NamedTuple
 
 from msgspec import Meta
 
-from controllers.api.core import Node, Pod
+from controllers.api.core import Node, Pod, PodDisruptionBudget
 from controllers.api.labels import EXCLUSIVE_TOPOLOGY
 from runtime.objects import Model, Object, Resource, Status
 from runtime.schema import Rule
@@ -229,3 +229,8 @@ class Surge(Object, frozen=True):
 
 
 SURGES_BY_WORKLOAD = Index(Surge, lambda surge: (surge.spec.workload.uid,))
+USERS_BUDGETS = Index(
+    PodDisruptionBudget,
+    lambda budget: () if OWN_BUDGET in budget.metadata.labels else (budget.metadata.namespace,),
+)
+"""The PDBs that are not ours, by namespace."""

@@ -18,7 +18,7 @@ from controllers.api.core import (
 )
 from controllers.api.durations import parse_duration
 from controllers.api.group import Role, RoleBasedGroup
-from controllers.api.surge import DEADLINE, OWN_BUDGET, RELEASED, OptIn, WorkloadReference, opt_in
+from controllers.api.surge import DEADLINE, RELEASED, USERS_BUDGETS, OptIn, WorkloadReference, opt_in
 from controllers.family import family_of, home_of, is_held, is_kind, is_live, resolve, workload_of
 from runtime.cache import Cache
 from runtime.objects import Key, Object
@@ -100,9 +100,8 @@ def users_budgets(cache: Cache, namespace: str, pods: list[Pod]) -> list[PodDisr
     """The PDBs that select any of the pods, ours apart, by name."""
     found = [
         budget
-        for budget in cache.list(PodDisruptionBudget, namespace)
-        if OWN_BUDGET not in budget.metadata.labels
-        and any(budget.selects(pod.metadata.labels) for pod in pods)
+        for budget in cache.find(USERS_BUDGETS, namespace)
+        if any(budget.selects(pod.metadata.labels) for pod in pods)
     ]
     return sorted(found, key=lambda budget: budget.metadata.name)
 
