@@ -27,7 +27,7 @@ class Cache:
         self.stores: dict[type[Object], Store[Any]] = {}
         self.informers: dict[type[Object], list[Informer[Any]]] = {}
         self.lost_namespaces: set[str] = set()
-        """Watched namespaces where nothing may be read any more. Their objects are stale, and get no passes."""
+        """Watched namespaces that refuse every list and watch. Their objects get no passes."""
 
     def load(self, kind: type[T], objects: Iterable[T]) -> None:
         """Adds a kind from a list, with no watch: a snapshot for a command that runs once."""

@@ -4,8 +4,6 @@ from collections.abc import Hashable
 from contextlib import suppress
 from typing import NamedTuple
 
-import msgspec
-
 from runtime import errors, nesting
 from runtime.api import path_of
 from runtime.client import Client, Write

@@ -51,6 +51,7 @@ async def serve(
     prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
     registry = registry or CollectorRegistry()
     prometheus_client.ProcessCollector(registry=registry)
+    stop: Callable[[], None]
     async with _beside_signals(lambda: stop()) as everything:
         stop = everything.cancel  # until the manager runs, there is nothing to finish
         async with http.connect(credentials.locate(args.kubeconfig, args.context)) as transport:
