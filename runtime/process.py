@@ -69,7 +69,7 @@ async def serve(
                 services=(*services, _measure_loop_lag),
                 registry=registry,
             )
-            await _check_server(manager, transport.server, preflight)
+            await check_server(manager, transport.server, preflight)
             async with endpoints.probes_and_metrics(
                 manager, probes=args.health_probe_bind_address, metrics=args.metrics_bind_address
             ):
@@ -81,22 +81,26 @@ async def serve(
     log.info("stopped")
 
 
-async def _check_server(
+async def check_server(
     manager: Manager, server: str, preflight: Callable[[Manager], Awaitable[None]] | None
 ) -> None:
-    try:
-        with anyio.fail_after(CONNECT_SECONDS):
-            await manager.client("runtime").read("/api", "discovery")
-            if preflight:
-                await preflight(manager)
-    except errors.Throttled:
-        pass  # it is there, and the watches will wait their turn
-    except errors.Unreachable as error:
-        raise errors.SetupError(str(error)) from error
-    except errors.KubeError as error:
-        raise errors.SetupError(f"cannot use the API server at {server}: {error}") from error
-    except TimeoutError as error:
-        raise errors.SetupError(f"no answer from {server} within {CONNECT_SECONDS:g} s") from error
+    """Raises SetupError unless the server answers and `preflight` passes."""
+    while True:
+        try:
+            with anyio.fail_after(CONNECT_SECONDS):
+                await manager.client("runtime").read("/api", "discovery")
+                if preflight:
+                    await preflight(manager)
+            return
+        except errors.Throttled:
+            log.warning("waiting for an overloaded API server", server=server)
+            await anyio.sleep(1)
+        except errors.Unreachable as error:
+            raise errors.SetupError(str(error)) from error
+        except errors.KubeError as error:
+            raise errors.SetupError(f"cannot use the API server at {server}: {error}") from error
+        except TimeoutError as error:
+            raise errors.SetupError(f"no answer from {server} within {CONNECT_SECONDS:g} s") from error
 
 
 @asynccontextmanager

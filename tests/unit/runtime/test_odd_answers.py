@@ -4,7 +4,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from runtime import errors
+from runtime import errors, process
 from runtime.store import Index
 from runtime.transport import Response
 from tests.support.things import A, Spy, Thing, controller, set_value, started, thing
@@ -119,3 +119,16 @@ async def test_an_event_that_cannot_be_encoded_is_only_dropped(fake):
     fake.start(controller(reconcile))
     await fake.settle()
     assert [event.reason for event in fake.events()] == ["Plain"]
+
+
+async def test_an_overloaded_server_delays_the_start_up_checks_and_skips_none(fake, monkeypatch):
+    async def preflight(manager):
+        await manager.client("runtime").list(Thing)
+        checked.append(True)
+
+    checked, manager = [], (await started(fake)).manager
+    pending = answer_once(fake, monkeypatch, "GET", "/api", Response(200, b"{}"))
+    pending *= 10
+    fake.faults.refuse(429, verb="list", times=20)
+    await process.check_server(manager, "fake", preflight)
+    assert checked == [True]
