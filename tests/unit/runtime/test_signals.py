@@ -7,6 +7,8 @@ import anyio
 import pytest
 import yaml
 
+from examples import mirror
+
 
 @pytest.mark.parametrize("sent", [signal.SIGTERM, signal.SIGINT])
 async def test_a_signal_during_start_up_is_a_clean_stop(tmp_path, sent):
@@ -19,7 +21,7 @@ async def test_a_signal_during_start_up_is_a_clean_stop(tmp_path, sent):
             "users": [{"name": "c", "user": {}}],
         }
         (tmp_path / "config").write_text(yaml.safe_dump(config))
-        command = [sys.executable, "-m", "examples.mirror", f"--kubeconfig={tmp_path}/config"]
+        command = [sys.executable, mirror.__file__, f"--kubeconfig={tmp_path}/config"]
         async with await anyio.open_process(command) as operator, await listener.listeners[0].accept():
             operator.send_signal(sent)
             assert await operator.wait() == 0
