@@ -6,26 +6,27 @@ The budget allows nothing: it asks for every pod that may be running. An instanc
 from collections.abc import Mapping, Sequence
 
 from controllers.api import labels, names
-from controllers.api.core import BudgetSpec, Namespace, Pod, PodDisruptionBudget, cluster_key
+from controllers.api.core import BudgetSpec, Namespace, Node, Pod, PodDisruptionBudget, cluster_key
 from controllers.api.group import RoleBasedGroup
-from controllers.api.surge import OPT_IN, OWN_BUDGET, RELEASED, Mode, Surge, opt_in
+from controllers.api.surge import (
+    OPT_IN,
+    OWN_BUDGET,
+    RELEASED,
+    SURGES_BY_WORKLOAD,
+    USERS_BUDGETS,
+    Mode,
+    is_tied_to_node,
+    opt_in,
+)
 from controllers.rbg.acceptance import Accepted
 from controllers.rbg.plan import Drain
 from controllers.rbg.provision import owned
 from controllers.rbg.render import PodOrder
-from controllers.rbg.render.affinity import HOSTNAME
 from controllers.rbg.render.topology import topology_key
 from runtime.cache import Cache
 from runtime.context import Context
 from runtime.objects import Key, Meta
 from runtime.selectors import LabelSelector, Requirement
-from runtime.store import Index
-
-_SURGES_BY_WORKLOAD = Index(Surge, lambda surge: (surge.spec.workload.uid,))
-_USERS_BUDGETS = Index(
-    PodDisruptionBudget,
-    lambda budget: () if OWN_BUDGET in budget.metadata.labels else (budget.metadata.namespace,),
-)
 
 
 class Protection:
@@ -37,13 +38,13 @@ class Protection:
         self._opted_in: set[str] = set()
         self._covered: list[str] = []
         namespace = cache.get(Namespace, cluster_key(group.metadata.namespace))
-        budgets = cache.find(_USERS_BUDGETS, group.metadata.namespace)
+        budgets = cache.find(USERS_BUDGETS, group.metadata.namespace)
         if not any(each and OPT_IN in each.metadata.annotations for each in (*budgets, group, namespace)):
             return
         budgets.sort(key=lambda budget: budget.metadata.name)
         selected = [(budget, _selected_roles(budget, group, pods)) for budget in budgets]
         exclusive = pods if topology_key(group.metadata.annotations) else ()
-        tied = {pod.metadata.labels.get(labels.ROLE_NAME) for pod in exclusive if _is_tied_to_node(pod)}
+        tied = {pod.metadata.labels.get(labels.ROLE_NAME) for pod in exclusive if is_tied_to_node(pod)}
         for role in group.spec.roles:
             users = [budget for budget, roles in selected if role.name in roles]
             choice = opt_in(*users, group, namespace)
@@ -56,7 +57,7 @@ class Protection:
     def drains(self, cache: Cache) -> list[Drain]:
         return [
             Drain(surge.metadata.uid, spec.role, spec.instance, spec.pod.uid, surge.wants_spare)
-            for surge in (cache.find(_SURGES_BY_WORKLOAD, self._group.metadata.uid) if self._opted_in else ())
+            for surge in (cache.find(SURGES_BY_WORKLOAD, self._group.metadata.uid) if self._opted_in else ())
             if (spec := surge.spec).role in self._opted_in
             and surge.applies_to(self._group)
             and (surge.wants_spare or surge.wants_move)
@@ -66,7 +67,8 @@ class Protection:
         """Call it before creating pods: a budget raised late would be open for a moment."""
         group = self._group
         key = Key(group.metadata.namespace, f"{group.metadata.name}-understudy")
-        if not self._covered or ctx.cache.unavailable(PodDisruptionBudget):
+        # Where no cordon can be seen, nothing would ever release an instance, and drains would hang.
+        if not self._covered or ctx.cache.unavailable(Node) or ctx.cache.unavailable(PodDisruptionBudget):
             stored = ctx.cache.get(PodDisruptionBudget, key)
             owner = stored.controller if stored else None
             if stored and owner and owner.uid == group.metadata.uid and not stored.deleting:
@@ -89,11 +91,6 @@ class Protection:
         spec = BudgetSpec(selector, max(whole, live + coming), unhealthy_pod_eviction_policy="AlwaysAllow")
         tags = names.group_labels(*group.key) | {OWN_BUDGET: "true"}
         await owned.ensure(ctx, group, PodDisruptionBudget(Meta(key.name, key.namespace, labels=tags), spec))
-
-
-def _is_tied_to_node(pod: Pod) -> bool:
-    """It must share a node with its peers and cannot move before them, so a budget would hang the drain."""
-    return pod.metadata.annotations.get(labels.EXCLUSIVE_TOPOLOGY) == HOSTNAME
 
 
 def _selected_roles(budget: PodDisruptionBudget, group: RoleBasedGroup, pods: Sequence[Pod]) -> set[str]:

@@ -101,8 +101,16 @@ def _is_out_of_service(role: RolePass, pods: list[Pod], *, with_grace: bool) -> 
             shutting |= recovery.set_gate(role, pod, False, marks.UPDATING)
     if shutting or not grace:
         return not shutting
-    shut = (to_seconds(gate.last_transition_time) for pod in pods for gate in marks.gate_conditions(pod))
-    return role.has_passed(max(shut, default=0.0) + grace + TIMESTAMP_ROUNDING)
+    # Traffic stops only once the kubelet has acted on the gate.
+    gated = [
+        pod for pod in pods if any(gate.condition_type in marks.GATES for gate in pod.spec.readiness_gates)
+    ]
+    if any(pod.ready for pod in gated):
+        return False
+    changes = [gate for pod in pods for gate in marks.gate_conditions(pod)]
+    changes += filter(None, (pod.status.condition("Ready") for pod in gated))
+    shut = max((to_seconds(each.last_transition_time) for each in changes), default=0.0)
+    return role.has_passed(shut + grace + TIMESTAMP_ROUNDING)
 
 
 def _patch(role: RolePass, pod: Pod, change: PodChange) -> Json:
