@@ -336,9 +336,7 @@ class Machine(RuleBasedStateMachine):
         self.promise(not plan.unready and not plan.stalls and not plan.outdated, "did not converge")
         for name, replicas in sim.replicas.items():
             self.promise(len(self.serving(name)) == len(sim.instances(name)) == replicas, "did not converge")
-        self.promise(
-            not any(SPARE_FOR in pod.metadata.labels for pod in sim.pods.values()), "a spare is left"
-        )
+        self.promise(not any(SPARE_FOR in pod.metadata.labels for pod in sim.pods.values()), "spare left")
         self.scaled_in.clear()
         sim.restart_controller()
         self.promise(sim.plan()[1:] == ([], []), "a restart is not free")
