@@ -105,7 +105,7 @@ def _role(group: RoleBasedGroup, name: str, pods: dict[str, list[Pod]]) -> RoleV
             each.released,
             [_pod(pod) for pod in each.pods],
         )
-        for each in (Instance(name, instance, own, was_whole=False) for instance, own in pods.items())
+        for each in (Instance(name, instance, own, earlier=None) for instance, own in pods.items())
     ]
     desired = status.desired_replicas if status else spec.replicas if spec else 0
     ready, updated = sum(each.ready for each in instances), sum(each.updated for each in instances)
