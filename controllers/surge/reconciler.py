@@ -81,6 +81,8 @@ class Reconciler:
         # One at a time, or two Surges could both take the last place under a cap.
         self._admission = self._admission or anyio.Lock()
         async with self._admission:
+            # The mark may have gone during the wait, and then nothing would ever call this surge off.
+            signalled = signalled and _is_on_draining_node(ctx, pod)
             return await self._carry_out(ctx, surge, subject, signalled=signalled)
 
     async def _end_stale_hold(self, ctx: Context, surge: Surge, pod: Pod) -> Next | None:

@@ -320,3 +320,15 @@ async def test_a_bad_deadline_is_reported_and_the_default_applies(drills):
     await drills.fake.advance(29 * MINUTE)
     assert drills.phases() == [NO_ROOM]
     assert "'soon' is not a duration" in drills.fake.events("InvalidSurgeDeadline")[0].message
+
+
+async def test_an_uncordon_while_surges_wait_to_be_admitted_calls_them_all_off(drills):
+    fake = drills.fake
+    drills.deploy("a")
+    drills.deploy("b")
+    await started(drills, ready_delay=MINUTE)
+    fake.faults.delay(1, verb="patch", kind=Surge, subresource="status")
+    await drills.cordon()
+    await drills.cordon(cordoned=False)
+    await fake.advance(5)
+    assert (drills.held(), [phase for phase, _ in drills.phases()]) == ([], ["Undone", "Undone"])
