@@ -3,6 +3,7 @@
 import random
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from functools import cache
 from typing import NamedTuple
 from urllib.parse import quote
 
@@ -68,6 +69,11 @@ class Api:
         self._level_names: dict[str, str] = {}
         self._level_lookup = anyio.Lock()
         self._next_level_lookup = float("-inf")
+        # Finding a series costs several times as much as counting in it.
+        self._requests = cache(metrics.requests.labels)
+        self._rest_requests = cache(metrics.rest_requests.labels)
+        self._request_seconds = cache(metrics.request_seconds.labels)
+        self.skipped_writes = cache(metrics.skipped_writes.labels)
         metrics.limit.set_function(lambda: int(budget.limit))
         metrics.in_flight.set_function(lambda: budget.in_flight)
 
@@ -154,11 +160,11 @@ class Api:
             return response
         finally:
             self._count(labels, request, code)
-            self.metrics.request_seconds.labels(*labels).observe(self._clock.monotonic() - sent)
+            self._request_seconds(*labels).observe(self._clock.monotonic() - sent)
 
     def _count(self, labels: tuple[str, str, str], request: Request, code: str) -> None:
-        self.metrics.requests.labels(*labels, code).inc()
-        self.metrics.rest_requests.labels(code, request.method, self._transport.host).inc()
+        self._requests(*labels, code).inc()
+        self._rest_requests(code, request.method, self._transport.host).inc()
 
     async def _note_refusal(
         self, labels: tuple[str, str, str], response: Response, error: errors.ApiError

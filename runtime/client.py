@@ -194,7 +194,7 @@ class Client:
 
     def skipped(self, verb: str, kind: type[Object], subresource: str = "") -> None:
         """Counts a write that a comparison made needless."""
-        self._api.metrics.skipped_writes.labels(self.name, verb, _label(kind, subresource)).inc()
+        self._api.skipped_writes(self.name, verb, _label(kind, subresource)).inc()
 
     async def _patch(
         self,

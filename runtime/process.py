@@ -20,6 +20,8 @@ from runtime.objects import Key
 
 CONNECT_SECONDS = 10.0
 _LAG_PROBE_SECONDS = 0.1
+_GC_THRESHOLD = 10_000
+"""Requests in flight alone exceed the default, and would be scanned again and again."""
 
 log = structlog.get_logger()
 
@@ -76,6 +78,7 @@ async def serve(
                 log.info("started", server=transport.server, namespaces=settings.namespaces or "all")
                 # What is loaded by now lives for ever, and scanning it again would stall the loop.
                 gc.freeze()
+                gc.set_threshold(_GC_THRESHOLD)
                 stop = manager.stop
                 await manager.run()
     log.info("stopped")
