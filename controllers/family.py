@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
 import msgspec
+from msgspec.structs import replace
 
 from controllers.api.core import Deployment, Node, Pod, ReplicaSet
 from controllers.api.surge import HELD_AT, HELD_FROM, Surge, WorkloadReference, is_draining
@@ -92,6 +93,11 @@ class Moment(Model, frozen=True):
     def among(pods: list[Pod], now: datetime) -> "Moment":
         newest = max(map(_created, pods), default=_LONG_AGO)
         return Moment(now, newest, tuple(_short_uid(pod) for pod in pods if _created(pod) == newest))
+
+    @staticmethod
+    def next_in(family: "Family", now: datetime) -> "Moment":
+        """Holds that overlap share a starting point, so a slow replacement stays new when the first ends."""
+        return replace(Moment.of(family.held[0]), time=now) if family.held else Moment.among(family.pods, now)
 
     def precedes(self, pod: Pod) -> bool:
         return _created(pod) > self.newest or (

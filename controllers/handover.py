@@ -104,7 +104,7 @@ async def hand_over(
         holder = surge.as_owner(controller=False)
         owners.append(OwnerReference(holder.api_version, holder.kind, holder.name, holder.uid, True))
         owners.append(home.as_owner(controller=False))
-    moment = Moment.among(family_of(cache, pod).pods, now)
+    moment = Moment.next_in(family_of(cache, pod), now)
     marks = {HELD_FROM: home.metadata.name, HELD_AT: msgspec.json.encode(moment).decode()}
     await client.patch(
         pod, {"metadata": {"ownerReferences": owners, "annotations": marks}}, if_unchanged=True

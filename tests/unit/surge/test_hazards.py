@@ -1,0 +1,67 @@
+"""Ways in which a surge could lose a Ready pod, or hang a drain although there is room."""
+
+from controllers.api.core import Node, Pod
+from controllers.api.surge import Signal
+from controllers.surge import records
+from runtime.testing.pods import BEHAVIOUR
+from tests.support import deployment
+from tests.support.drains import ALWAYS
+
+MINUTE = 60
+
+
+def behave(fake, kind, name, behaviour):
+    fake.patch(kind, name, {"metadata": {"annotations": {BEHAVIOUR: behaviour}}})
+
+
+async def start(drills, **settings):
+    """With a second node, on which pods become Ready only when the test says so."""
+    await drills.fake.settle()
+    drills.fake.add_node("new")
+    behave(drills.fake, Node, "new", "never-ready")
+    drills.start(**settings)
+    await drills.fake.settle()
+
+
+async def let_start(drills, name):
+    behave(drills.fake, Pod, name, "run")
+    await drills.fake.advance(1)
+
+
+def add_replica_set(fake, name):
+    """A rollout's new ReplicaSet, of one pod."""
+    owners = fake.get("replicasets", "web")["metadata"]["ownerReferences"]
+    fake.create(
+        deployment(name) | {"kind": "ReplicaSet", "metadata": {"name": name, "ownerReferences": owners}}
+    )
+
+
+def fill(fake, node):
+    fake.patch(Node, node, {"spec": {"taints": [{"key": "full", "effect": "NoSchedule"}]}})
+
+
+async def ask_once(drills, name):
+    """Records what the webhook would for one attempt."""
+    drills.fake.create(records.new_surge(drills.ask(name).note, Signal.EVICTION, drills.fake.clock.now()))
+    await drills.fake.advance(5)
+
+
+def may_go(drills):
+    return [name for name in drills.held() if not drills.ask(name).refusal]
+
+
+async def test_one_replacement_never_releases_two_pods(drills):
+    fake = drills.fake
+    drills.deploy(replicas=2, annotations=ALWAYS, max_surge=2, pdb=False)
+    await start(drills)
+    fill(fake, "old")
+    await ask_once(drills, "web-0")
+    await ask_once(drills, "web-1")
+    await let_start(drills, "web-3")
+    assert may_go(drills) == ["web-0"]
+
+    fake.evict("web-0")
+    await fake.settle()
+    assert may_go(drills) == []
+    await let_start(drills, "web-2")
+    assert may_go(drills) == ["web-1"]
