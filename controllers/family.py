@@ -3,6 +3,7 @@
 All of it is worked out from the pods, so it is the same on every replica and after any crash.
 """
 
+from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Annotated
@@ -147,10 +148,27 @@ class Family:
             new, elsewhere = began.precedes(pod), pod.spec.node_name not in self.draining
             return new, new and not self.is_available(pod, now), _created(pod), elsewhere, pod.metadata.name
 
-        made = max(0, len(self.held) - max(0, self.replicas - len(self.pods)))
-        newest = sorted(self.pods, key=newness, reverse=True)[:made]
+        made = max(0, len(self.held) - self._unmade())
+        newest = sorted(self._candidates(now), key=newness, reverse=True)[:made]
         newest.sort(key=lambda pod: not self.covers(pod, now))
         return {held.metadata.uid: pod for held, pod in zip(self.held, newest, strict=False)}
+
+    def _unmade(self) -> int:
+        """The held pods' own ReplicaSets are asked too, since a rollout's extra pod can fill the total."""
+        homes = {held.metadata.annotations.get(HELD_FROM) for held in self.held}
+        owned = Counter(pod.controller.name for pod in self.pods if pod.controller)
+        lacking = sum(
+            max(0, each.spec.replicas - owned[each.metadata.name])
+            for each in self.replica_sets
+            if each.metadata.name in homes
+        )
+        return max(lacking, self.replicas - len(self.pods))
+
+    def _candidates(self, now: datetime) -> list[Pod]:
+        """Nobody waits for an unavailable pod beyond the workload's size, such as a stalled rollout's."""
+        unavailable = sorted((pod for pod in self.pods if not self.is_available(pod, now)), key=_created)
+        surplus = {pod.metadata.uid for pod in unavailable[: max(0, len(self.pods) - self.replicas)]}
+        return [pod for pod in self.pods if pod.metadata.uid not in surplus]
 
 
 def family_of(cache: Cache, pod: Pod) -> Family:

@@ -65,3 +65,33 @@ async def test_one_replacement_never_releases_two_pods(drills):
     assert may_go(drills) == []
     await let_start(drills, "web-2")
     assert may_go(drills) == ["web-1"]
+
+
+async def test_a_stalled_rollouts_pod_does_not_pass_for_a_replacement_that_was_never_made(drills):
+    fake = drills.fake
+    drills.deploy(replicas=2, annotations=ALWAYS, pdb=False)
+    await start(drills)
+    add_replica_set(fake, "next")
+    await fake.advance(5)
+    behave(fake, Pod, "next-2", "never-ready")
+    fill(fake, "old")
+    fake.delete(Pod, "web-1")
+    await fake.advance(5)
+    await let_start(drills, "web-3")
+
+    fake.faults.refuse(403, "exceeded quota", verb="create", kind=Pod, times=None)
+    fake.patch(Node, "old", {"spec": {"unschedulable": True}})
+    await fake.advance(1, allow_errors=True)
+    assert (drills.held(), may_go(drills)) == (["web-0"], [])
+
+
+async def test_a_stalled_rollouts_pod_does_not_hide_a_replacement_that_is_available(drills):
+    fake = drills.fake
+    drills.deploy(annotations=ALWAYS, pdb=False)
+    await start(drills)
+    await drills.cordon()
+    add_replica_set(fake, "next")
+    await fake.advance(5)
+    assert may_go(drills) == []
+    await let_start(drills, "web-1")
+    assert may_go(drills) == ["web-0"]
