@@ -157,6 +157,6 @@ def _shows_progress(stored: GroupStatus, report: Report) -> bool:
     ready, wanted = stored.condition(READY), report.fields
     return (
         (ready and ready.message) != report.message
-        or stored.role_statuses != wanted.role_statuses
+        or (stored.role_statuses, stored.ready_instances) != (wanted.role_statuses, wanted.ready_instances)
         or any(record.revision for record in set(stored.instances).difference(wanted.instances))
     )

@@ -14,6 +14,7 @@ from controllers.api.core import (
     PodDisruptionBudget,
 )
 from controllers.api.group import RoleBasedGroup
+from controllers.api.group_status import READY, ROLLING_UPDATE, STALLED, GroupStatus
 from controllers.api.policy import CoordinatedPolicy
 from controllers.api.surge import OPT_IN, OWN_BUDGET, SPARE_FOR, Surge, is_draining
 from controllers.rbg.plan.marks import GATES
@@ -44,9 +45,15 @@ def watches() -> list[Watch[Any]]:
 
 
 def group_matters(old: RoleBasedGroup, new: RoleBasedGroup) -> bool:
-    """Our own status writes are no news, unless someone has wiped them."""
-    wiped = new.status.observed_generation < old.status.observed_generation
+    """Our own status writes are no news, unless someone has wiped a part of them."""
+    wiped = any(now < was for was, now in zip(_extent(old.status), _extent(new.status), strict=True))
     return wiped or _spec_changed(old, new) or old.metadata.annotations != new.metadata.annotations
+
+
+def _extent(status: GroupStatus) -> tuple[int, ...]:
+    """None of these falls by a write of ours."""
+    ours = sum(each.type in (READY, ROLLING_UPDATE, STALLED) for each in status.conditions)
+    return status.observed_generation, ours, bool(status.role_statuses), bool(status.ready_instances)
 
 
 def _spec_changed(old: Object, new: Object) -> bool:
