@@ -40,7 +40,7 @@ def report(role: RolePass, rollout: Rollout) -> None:
             desired_replicas=desired,
             paced_replicas=role.budget.replicas if role.budget.replicas < desired else None,
             revision=revision,
-            stable_revision=revision if proven else role.previous.stable_revision,
+            stable_revision=revision if proven else _fallback_revision(role),
             started=True,
             progress=progress,
         )
@@ -59,6 +59,14 @@ def report(role: RolePass, rollout: Rollout) -> None:
         if role.budget.replicas < desired:
             counts += f", paced at {role.budget.replicas} by the CoordinatedPolicy"
         plan.unready.append(", ".join([f"{role.name}: {counts}", *role.notes[:_NOTES_SHOWN]]))
+
+
+def _fallback_revision(role: RolePass) -> str:
+    """A role that is edited while it has no instances has left its old revision behind, unless held to it."""
+    previous = role.previous.stable_revision
+    is_idle = not role.inputs.replicas[role.name] and not role.instances
+    is_held = role.paused or role.spec.rolling_update.partition not in (0, "0%")
+    return "" if is_idle and not is_held and previous != role.revision else previous
 
 
 def _progress(role: RolePass, rollout: Rollout, arrived: bool) -> Progress | None:
