@@ -218,12 +218,16 @@ class RolePass:
         """Deletes the instance's pods: all at once, or those that are next in its components' stop order."""
         self.spend(instance)
         self.leaving.add(instance)
-        pods = list(instance.live.values())
-        if len(set(self._stop_levels.values())) > 1:
-            stuck = self.stuck_pods(instance)
-            first = min((self._stop_level(pod) for pod in instance.pods if pod not in stuck), default=0)
-            pods = [pod for pod in pods if self._stop_level(pod) == first]
-        self.delete(instance, pods)
+        self.delete(instance, self.next_to_stop(instance, list(instance.live.values())))
+
+    def next_to_stop(self, instance: Instance, going: list[Pod]) -> list[Pod]:
+        """Those of `going` that wait neither for another of them nor for a pod that is terminating."""
+        if len(set(self._stop_levels.values())) <= 1:
+            return going
+        stuck = self.stuck_pods(instance)
+        ending = [pod for pod in instance.pods if pod.deleting and pod not in stuck]
+        first = min(map(self._stop_level, going + ending), default=0)
+        return [pod for pod in going if self._stop_level(pod) == first]
 
     def delete(self, instance: Instance, pods: list[Pod]) -> None:
         self.plan.deletes += pods

@@ -10,7 +10,7 @@ from controllers.api import labels
 from controllers.api.core import Pod
 from controllers.rbg import render
 from controllers.rbg.plan import marks, recovery
-from controllers.rbg.plan.instances import Instance, ignores_failures, revision_of
+from controllers.rbg.plan.instances import Instance, containers_ready, ignores_failures, revision_of
 from controllers.rbg.plan.marks import Expected, to_datetime, to_seconds
 from controllers.rbg.plan.role import TIMESTAMP_ROUNDING, RolePass
 from controllers.rbg.render import PodChange
@@ -52,17 +52,32 @@ def update(role: RolePass, instance: Instance) -> None:
         elif change:
             kept.append((pod, change))
     missing = [slot for slot in role.blueprint.slots if slot.suffix not in instance.live]
-    role.delete(instance, going)
-    role.add_pods(instance, role.blueprint, missing)
+    stopping = role.next_to_stop(instance, going)
+    role.delete(instance, stopping)
+    awaited = _awaited_components(role, instance, going) if missing else set()
+    role.add_pods(
+        instance, role.blueprint, [slot for slot in missing if awaited.isdisjoint(slot.start_after)]
+    )
 
     restarts = any(change.images for _, change in kept)
     if restarts or going or missing:
-        staying = [pod for pod in instance.live.values() if pod not in going]
+        staying = [pod for pod in instance.live.values() if pod not in stopping]
         if not _is_out_of_service(role, staying, with_grace=restarts) or going or missing:
             return None
     for pod, change in kept:
         role.patch(pod, _patch(role, pod, change))
     return None
+
+
+def _awaited_components(role: RolePass, instance: Instance, going: list[Pod]) -> set[str]:
+    """Those whose new pods are not up. A pod that stays is patched last, so none may wait for it."""
+
+    def is_awaited(pod: Pod | None) -> bool:
+        return (
+            pod is None or pod in going or (revision_of(pod) == role.revision and not containers_ready(pod))
+        )
+
+    return {slot.component for slot in role.blueprint.slots if is_awaited(instance.live.get(slot.suffix))}
 
 
 def recreate(role: RolePass, instance: Instance) -> None:

@@ -2,6 +2,8 @@
 
 import pytest
 
+from controllers.api import labels
+from tests.support import specs
 from tests.support.groups import GROUPS, STATELESS, pod_template, role
 
 
@@ -31,3 +33,25 @@ async def test_a_pause_or_partition_outlasts_a_spell_at_zero_replicas(scene, upd
     for replicas in (0, 2):
         await scene.apply(role(replicas=replicas, pod=pod_template("engine:2"), update=update))
     assert scene.images().count("engine:1") == old
+
+
+async def test_components_keep_their_order_in_an_update_that_spares_some_pods(scene, fake):
+    def parts(version):
+        head = specs.component("head")
+        follower = specs.component("follower", depends={"startAfter": ["head"]})
+        for part in (head, follower):
+            part["template"]["spec"] = pod_template(version=version)["spec"]
+        return specs.custom("engine", head, follower, specs.component("cache"))
+
+    await scene.apply(parts(1))
+    before = scene.uids()
+    fake.forget_requests()
+    states = scene.sample(lambda: {name.split("-")[3]: pod for name, pod in scene.pods.items()})
+    await scene.apply(parts(2))
+    assert scene.is_true("Ready") and scene.counts() == (1, 1, 1)
+    assert scene.written("create") == ["demo-engine-0-head-0", "demo-engine-0-follower-0"]
+    assert "demo-engine-0-cache-0" not in scene.replaced(before)
+    for state in (each for each in states if "follower" in each):
+        head = state["head"]
+        assert not head.deleting and head.status.is_true("ContainersReady")
+        assert head.metadata.labels[labels.REVISION] == state["follower"].metadata.labels[labels.REVISION]
