@@ -81,10 +81,15 @@ def _has_landed(role: _Growth, scaling: CoordinatedScaling) -> bool:
 
 
 class _Update(NamedTuple):
+    title: str
     rollout: Rollout
     total: int
     begun: int
     done: int
+
+    @property
+    def share(self) -> Fraction:
+        return Fraction(self.done, self.total)
 
     @property
     def next_step(self) -> Fraction:
@@ -103,11 +108,11 @@ def limit_rollouts(rules: Sequence[PolicyRule], roles: Mapping[str, tuple[RolePa
         idle = all(each.done == each.begun for each in updates)
         first = min((each.next_step for each in updates), default=None)
         for each in updates if len(updates) > 1 else ():
-            behind = min(Fraction(other.done, other.total) for other in updates if other is not each)
-            allowance = math.floor(_reach(behind, skew, each.total)) - each.begun
+            behind = min((other for other in updates if other is not each), key=lambda other: other.share)
+            allowance = math.floor(_reach(behind.share, skew, each.total)) - each.begun
             allowance = max(allowance, int(idle and each.next_step == first))
-            earlier = each.rollout.allowance
-            each.rollout.allowance = allowance if earlier is None else min(earlier, allowance)
+            if each.rollout.allowance is None or allowance < each.rollout.allowance:
+                each.rollout.allowance, each.rollout.paced_by = allowance, behind.title
 
 
 def _update(role: RolePass, rollout: Rollout) -> _Update | None:
@@ -119,4 +124,4 @@ def _update(role: RolePass, rollout: Rollout) -> _Update | None:
     done = min(begun, len(rollout.members & role.updated & role.available))
     if not total or not rollout.active or (not rollout.pending and done == begun):
         return None
-    return _Update(rollout, total, begun, done)
+    return _Update(f"{role.name} (paused)" if role.paused else role.name, rollout, total, begun, done)

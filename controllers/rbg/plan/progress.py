@@ -54,6 +54,8 @@ def report(role: RolePass, rollout: Rollout) -> None:
         _check_deadline(role, to_seconds(progress.since))
     rolling = rollout.active and not arrived and not role.paused
     plan.rolling |= rolling
+    if rolling and rollout.waits_for_policy:
+        role.notes.append(f"the CoordinatedPolicy holds it in step with {rollout.paced_by}")
     if rolling or ready < desired or role.notes:
         counts = f"{ready} of {desired} ready" + (f", {updated} updated" if rolling else "")
         if role.budget.replicas < desired:
@@ -79,8 +81,7 @@ def _progress(role: RolePass, rollout: Rollout, arrived: bool) -> Progress | Non
         return None
     available = len(role.updated) - len(role.updated - role.available)
     best = max(available, earlier.available) if earlier else available
-    waits_for_policy = rollout.allowance == 0 and len(role.available) >= role.budget.replicas
-    if (role.paused and rollout.active) or waits_for_policy:
+    if (role.paused and rollout.active) or rollout.waits_for_policy:
         return Progress(best, None, rollout.active)
     unchanged = earlier and earlier.since and best == earlier.available
     return Progress(

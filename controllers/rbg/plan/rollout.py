@@ -32,6 +32,8 @@ class Rollout:
         """How many instances run the new revision, while none of them is available."""
         self.allowance: int | None = None
         """How many more healthy instances a policy lets it take."""
+        self.paced_by = ""
+        """The role that this allowance waits for, as a message names it."""
 
     def _beyond_partition(self) -> set[Instance]:
         role, partition = self._role, self._role.budget.partition
@@ -79,6 +81,10 @@ class Rollout:
     def doubtful(self) -> bool:
         """A whole batch runs the new revision and none of it works yet, so it may be a bad release."""
         return self.unproven >= max(1, self._role.budget.max_unavailable)
+
+    @property
+    def waits_for_policy(self) -> bool:
+        return self.allowance == 0 and len(self._role.available) >= self._role.budget.replicas
 
     @property
     def surge(self) -> int:

@@ -4,7 +4,7 @@ import pytest
 
 from controllers.api import labels
 from tests.support import specs
-from tests.support.groups import GROUPS, STATELESS, pod_template, role
+from tests.support.groups import GROUPS, STATELESS, pod_template, policy, role
 
 
 @pytest.mark.parametrize("field", ["conditions", "roleStatuses", "readyInstances", "observedGeneration"])
@@ -55,3 +55,12 @@ async def test_components_keep_their_order_in_an_update_that_spares_some_pods(sc
         head = state["head"]
         assert not head.deleting and head.status.is_true("ContainersReady")
         assert head.metadata.labels[labels.REVISION] == state["follower"].metadata.labels[labels.REVISION]
+
+
+async def test_a_rollout_that_a_paused_role_holds_back_says_so(scene, fake):
+    fake.create(policy(["a", "b"], rollingUpdate={"maxSkew": "1%"}))
+    await scene.apply(role("a", 4), role("b", 2))
+    new = pod_template(version=2)
+    await scene.apply(role("a", 4, pod=new, update={"paused": True}), role("b", 2, pod=new))
+    assert scene.counts("b") == (2, 2, 0)
+    assert "the CoordinatedPolicy holds it in step with a (paused)" in scene.condition("Ready").message
