@@ -76,9 +76,10 @@ class GroupReconciler:
         await self._report(ctx, group, plan, refusals, outdated=plan.outdated or (None if creates else {}))
         if not _is_being_deleted(ctx, group):
             self._announce(ctx, group, plan)
-            refused = dict(self._writer.refusals)
-            await self._writer.write(ctx, creates, plan.deletes, plan.patches)
-            if self._writer.refusals != refused:
+            writer = self._writer
+            refused = writer.refusals, writer.spare_refusals
+            await writer.write(ctx, group.metadata.generation, creates, plan.deletes, plan.patches)
+            if (writer.refusals, writer.spare_refusals) != refused:
                 return 0  # a refused write has no echo to bring on the pass that reports it
             if history.is_full:
                 await history.prune(self._revisions_in_use(plan))
@@ -127,17 +128,14 @@ class GroupReconciler:
         *,
         outdated: dict[str, str] | None,
     ) -> None:
-        now, lanes = ctx.now().timestamp(), self._writer.refusals
-        # That a spare has no room is for its Surge to say: the group itself is as it should be.
-        obstacles = [*refusals, *(each for lane, each in lanes.items() if not lane.spare_for)]
+        now = ctx.now().timestamp()
+        obstacles = [*refusals, *self._writer.refusals]
         report = status.report_of(
             group,
             plan,
             obstacles=[each.stall for each in obstacles],
             stalls=[each.stall for each in obstacles if each.stalls_at <= now],
-            spare_refusals={
-                lane.spare_for: each.stall.message for lane, each in lanes.items() if lane.spare_for
-            },
+            spare_refusals={surge: each.stall.message for surge, each in self._writer.spare_refusals.items()},
             outdated=outdated,
         )
         if (due := await self._status.write(ctx, group, report)) is not None:
@@ -158,7 +156,8 @@ class GroupReconciler:
 
     def _next_pass(self, ctx: Context, plan: Plan, refusals: Sequence[Refusal]) -> float | None:
         now = ctx.now().timestamp()
-        moments = [each.next_change(now) for each in (*refusals, *self._writer.refusals.values())]
+        standing = (*refusals, *self._writer.refusals, *self._writer.spare_refusals.values())
+        moments = [each.next_change(now) for each in standing]
         soonest = min([math.inf if plan.wake_at is None else plan.wake_at, *moments])
         return None if soonest == math.inf else max(0.0, soonest - now)
 

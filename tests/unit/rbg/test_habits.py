@@ -64,3 +64,17 @@ async def test_a_rollout_that_a_paused_role_holds_back_says_so(scene, fake):
     await scene.apply(role("a", 4, pod=new, update={"paused": True}), role("b", 2, pod=new))
     assert scene.counts("b") == (2, 2, 0)
     assert "the CoordinatedPolicy holds it in step with a (paused)" in scene.condition("Ready").message
+
+
+@pytest.mark.parametrize(("verb", "edit"), [("patch", {"image": "engine:2"}), ("delete", {"version": 2})])
+async def test_a_lasting_refusal_to_change_a_pod_stalls_the_group_until_it_ends(scene, fake, verb, edit):
+    await scene.apply(role(replicas=2), role("other"))
+    denial = 'admission webhook "guard" denied the request'
+    with fake.faults.refuse(403, denial, verb=verb, kind="pods", times=None) as fault:
+        await scene.apply(role(replicas=2, pod=pod_template(**edit)), role("other", 2), wait=120)
+        stalled = scene.condition("Stalled")
+        assert (stalled.status, stalled.reason) == ("True", "WriteRefused")
+        assert "demo-engine-1" in stalled.message and denial in stalled.message
+        assert len(scene.ready()) == 4 and fault.hits < 15
+    await fake.advance(60)
+    assert scene.is_true("Ready") and not scene.is_true("Stalled") and scene.counts() == (2, 2, 2)
