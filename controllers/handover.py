@@ -5,7 +5,7 @@ The surge controller, the finalizer controller and `understudy release` all give
 
 from datetime import datetime, timedelta
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 import msgspec
 
@@ -67,7 +67,7 @@ def way_back(
     """How to end the hold on a marked pod without the workload dropping below its size."""
     if not is_held(pod):
         return Step.LET_GO
-    if home and not home.deleting and home.spec.replicas and home.spec.selector.matches(pod.metadata.labels):
+    if _would_keep(home, pod):
         replacement = family.replacements(now).get(pod.metadata.uid)
         since = replacement and ready_since(replacement)
         draining = pod.spec.node_name in family.draining
@@ -81,6 +81,16 @@ def way_back(
             return Step.LET_GO
         if surge.deleting:
             return Step.RETIRE
+    return _no_way_back(pod)
+
+
+def _would_keep(home: ReplicaSet | None, pod: Pod) -> TypeGuard[ReplicaSet]:
+    if home is None or home.deleting:
+        return False
+    return home.spec.replicas > 0 and home.spec.selector.matches(pod.metadata.labels)
+
+
+def _no_way_back(pod: Pod) -> Waiting:
     message = (
         f"ReplicaSet {pod.metadata.annotations[HELD_FROM]} is gone or scaled to zero, and would not keep "
         "the pod. It serves on until the workload's own pods are available."
@@ -123,7 +133,11 @@ async def hand_back(cache: Cache, client: Client, key: Key, now: datetime) -> Wa
         await client.delete(pod, if_unchanged=True)
         return None
     owners = [owner for owner in pod.metadata.owner_references if not (owner.controller and is_held(pod))]
-    if step is Step.RESTORE and (home := home_of(cache, pod)):
+    if step is Step.RESTORE:
+        # Read live: one that has just been emptied or deleted would kill the pod.
+        home = await client.get(ReplicaSet, Key(key.namespace, pod.metadata.annotations[HELD_FROM]))
+        if not _would_keep(home, pod):
+            return _no_way_back(pod)
         replacement = family_of(cache, pod).replacements(now).get(pod.metadata.uid)
         # Among Ready pods the ReplicaSet would remove one from the most crowded node.
         if replacement and replacement.ready:

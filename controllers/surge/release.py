@@ -38,7 +38,7 @@ class Change(NamedTuple):
     verb: str
     obj: Object
     make: Callable[[], Awaitable[object]] | None = None
-    """None for something that is left as it is."""
+    """None if there is nothing, or nothing more, to do."""
     note: str = ""
 
 
@@ -97,11 +97,12 @@ class Release:
                 return Change("keep holding", pod, note=step.message)
             step = handover.Step.RESTORE
         try:
-            await self._make(
-                Change(_VERBS[step], pod, partial(handover.hand_back, cache, self.client, pod.key, now))
-            )
+            with suppress(errors.NotFound):
+                if not self.dry_run and (late := await handover.hand_back(cache, self.client, pod.key, now)):
+                    return Change("keep holding", pod, note=late.message)
         except errors.Conflict:
             return Change("keep holding", pod, note="It keeps changing.")
+        self.report(Change(_VERBS[step], pod))
         return None
 
     def _group_changes(self, cache: Cache) -> Iterator[Change]:

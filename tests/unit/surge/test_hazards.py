@@ -1,8 +1,11 @@
 """Ways in which a surge could lose a Ready pod, or hang a drain although there is room."""
 
-from controllers.api.core import Node, Pod
-from controllers.api.surge import Signal
+from datetime import timedelta
+
+from controllers.api.core import Node, Pod, PodDisruptionBudget, ReplicaSet
+from controllers.api.surge import Signal, Surge
 from controllers.surge import records
+from controllers.surge.release import Release
 from runtime.testing.pods import BEHAVIOUR
 from tests.support import deployment
 from tests.support.drains import ALWAYS
@@ -95,3 +98,35 @@ async def test_a_stalled_rollouts_pod_does_not_hide_a_replacement_that_is_availa
     assert may_go(drills) == []
     await let_start(drills, "web-1")
     assert may_go(drills) == ["web-0"]
+
+
+async def test_no_pod_is_handed_back_to_a_replica_set_that_only_the_cache_shows_to_want_it(drills):
+    fake = drills.fake
+    drills.deploy()
+    await start(drills)
+    await drills.cordon()
+    with fake.faults.delayed_watches(ReplicaSet):
+        fake.patch(ReplicaSet, "web", {"spec": {"replicas": 0}})
+        fake.patch(Node, "old", {"spec": {"unschedulable": False}})
+        await fake.advance(1)
+    await fake.advance(MINUTE)
+    assert drills.ready() == ["web-0"]
+
+
+async def test_release_keeps_a_pod_whose_replica_set_is_emptied_while_it_runs(drills):
+    fake = drills.fake
+    drills.deploy()
+    await start(drills)
+    await drills.cordon()
+    client = fake.start().manager.client("release")
+    await drills.operator.kill()
+
+    def roll_out(call):
+        if call.matches("list", PodDisruptionBudget, None, None):
+            fake.patch(ReplicaSet, "web", {"spec": {"replicas": 0}})
+
+    await fake.settle()
+    fake.server.before_request.append(roll_out)
+    complete = await Release(client, [""], lambda change: None, fake.clock).run(timedelta(seconds=3))
+    await fake.settle()
+    assert (complete, drills.ready(), fake.names(Surge)) == (False, ["web-0"], ["web-0"])
