@@ -115,7 +115,8 @@ def why_queued(cache: Cache, surge: Surge, subject: Subject, limit: int, now: da
         return Why("SameInstance", "Another Surge is already moving this instance.")
     cap = cap_of(subject)
     # A held pod would wait for ever on a replacement whose own node is being drained, and the reverse.
-    if len(siblings) >= cap and _replaces_a_pod_elsewhere(cache, subject, now):
+    # The bound is for pods that tolerate the drain, and may land on its node every time.
+    if siblings and _is_a_replacement(cache, subject, now):
         return None if len(siblings) < 2 * cap else _max_surge(cap)
     # Those that have had fewer turns go first.
     ahead = sum(
@@ -142,13 +143,7 @@ def _max_surge(cap: int) -> Why:
     return Why(MAX_SURGE, f"Waiting its turn: the workload's maxSurge allows {cap} at once.")
 
 
-def _replaces_a_pod_elsewhere(cache: Cache, subject: Subject, now: datetime) -> bool:
-    if subject.home is None:
-        return False
-    family = family_of(cache, subject.pod)
-    replacements = family.replacements(now)
-    return any(
-        replacements.get(held.metadata.uid) == subject.pod
-        and held.spec.node_name != subject.pod.spec.node_name
-        for held in family.held
+def _is_a_replacement(cache: Cache, subject: Subject, now: datetime) -> bool:
+    return (
+        subject.home is not None and subject.pod in family_of(cache, subject.pod).replacements(now).values()
     )

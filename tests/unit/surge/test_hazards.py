@@ -130,3 +130,26 @@ async def test_release_keeps_a_pod_whose_replica_set_is_emptied_while_it_runs(dr
     complete = await Release(client, [""], lambda change: None, fake.clock).run(timedelta(seconds=3))
     await fake.settle()
     assert (complete, drills.ready(), fake.names(Surge)) == (False, ["web-0"], ["web-0"])
+
+
+async def test_a_replacement_that_must_move_too_is_not_queued_behind_the_pod_that_waits_for_it(drills):
+    fake = drills.fake
+    drills.deploy(annotations=ALWAYS, max_surge=2, pdb=False)
+    await start(drills, limit=1)
+    await drills.cordon()
+    await let_start(drills, "web-1")
+    fake.add_node("newer")
+    await drills.cordon("new")
+    assert may_go(drills) == ["web-0"]
+
+
+async def test_a_drain_passes_an_earlier_surge_whose_replacement_is_on_the_same_node(drills):
+    fake = drills.fake
+    drills.deploy(annotations=ALWAYS, pdb=False)
+    await fake.settle()
+    drills.start()
+    await fake.settle()
+    await ask_once(drills, "web-0")
+    fake.add_node("new")
+    await drills.cordon()
+    assert may_go(drills) == ["web-0"]
