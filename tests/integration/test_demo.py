@@ -2,11 +2,9 @@ import os
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
+from tests.support.paths import ROOT
 from tests.support.processes import processes_using
-
-ROOT = Path(__file__).parents[2]
 
 
 def demo(tmp_path):

@@ -1,4 +1,4 @@
-"""Helpers for tests on the real control plane. The fixtures are in tests/integration/conftest.py."""
+"""What the tests share. The names here are for the real control plane; see tests/integration/conftest.py."""
 
 from runtime.testing.api import ApiError
 from runtime.testing.background import together

@@ -2,15 +2,10 @@
 
 import os
 import subprocess
-from pathlib import Path
 from typing import NamedTuple
-
-import pytest
 
 from tests.support.operators import UNDERSTUDY
 
-UPSTREAM = Path(__file__).parents[3] / "shared" / "rbg-examples"
-needs_upstream = pytest.mark.skipif(not UPSTREAM.is_dir(), reason="no copy of upstream's example manifests")
 _ASCII_LOCALE = os.environ | {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
 
 

@@ -1,13 +1,13 @@
 """Grants for a test's service account, by default the ones that the chart gives the operator."""
 
 from functools import cache
-from pathlib import Path
 
 import yaml
 
 from runtime.testing.waiting import eventually
+from tests.support.paths import ROOT
 
-MANIFEST = Path(__file__).parents[2] / "deploy" / "understudy.yaml"
+MANIFEST = ROOT / "deploy" / "understudy.yaml"
 LABEL = "test.understudy.dev/grant"
 
 

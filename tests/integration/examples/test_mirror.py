@@ -5,7 +5,8 @@ import sys
 import yaml
 
 from tests.support import eventually
-from tests.support.docs import ROOT, files_in
+from tests.support.docs import files_in
+from tests.support.paths import ROOT
 
 EXAMPLES = ROOT / "examples"
 

@@ -1,18 +1,13 @@
 """Upstream's manifests, applied unchanged with kubectl, and our own."""
 
 from collections import Counter
-from pathlib import Path
 
-import pytest
 import yaml
 
 from controllers.api import labels
 from tests.support import condition, eventually, is_serving, names, together, uids
+from tests.support.paths import ROOT, UPSTREAM, needs_upstream
 from tests.support.specs import variables
-
-REPOSITORY = Path(__file__).parents[3]
-UPSTREAM = REPOSITORY.parent / "shared" / "rbg-examples" / "v1alpha2"
-needs_upstream = pytest.mark.skipif(not UPSTREAM.is_dir(), reason="no copy of upstream's example manifests")
 
 GROUPS = "rolebasedgroups"
 CHECKS = {}
@@ -277,8 +272,9 @@ async def run(new_world, path, check):
 
 @needs_upstream
 async def test_each_upstream_example_works_or_says_what_to_change(pod_group_crds, operator, new_world):
-    assert {str(path.relative_to(UPSTREAM)) for path in UPSTREAM.rglob("*.yaml")} == CHECKS.keys()
-    await together(*(run(new_world, UPSTREAM / path, check) for path, check in CHECKS.items()))
+    folder = UPSTREAM / "v1alpha2"
+    assert {str(path.relative_to(folder)) for path in folder.rglob("*.yaml")} == CHECKS.keys()
+    await together(*(run(new_world, folder / path, check) for path, check in CHECKS.items()))
 
 
 async def prefill_decode(world, history):
@@ -316,5 +312,5 @@ async def one_group_a_node(world, history):
 
 async def test_our_own_examples_work(operator, new_world):
     checks = (prefill_decode, components, one_group_a_node)
-    paths = (REPOSITORY / "examples" / f"{check.__name__.replace('_', '-')}.yaml" for check in checks)
+    paths = (ROOT / "examples" / f"{check.__name__.replace('_', '-')}.yaml" for check in checks)
     await together(*(run(new_world, path, check) for path, check in zip(paths, checks, strict=True)))

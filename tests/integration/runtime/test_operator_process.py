@@ -1,14 +1,14 @@
 """`understudy run` as a whole: on Roles alone, with chosen controllers, and as Prometheus sees it."""
 
 import subprocess
-from pathlib import Path
 
 import yaml
 
 from tests.support import eventually, rbac
+from tests.support.paths import ROOT
 from tests.support.promtool import promtool
 
-GROUP = yaml.safe_load((Path(__file__).parents[3] / "demo" / "group.yaml").read_text())
+GROUP = yaml.safe_load((ROOT / "demo" / "group.yaml").read_text())
 CONTROLLER_RUNTIMES_OWN = ("controller_runtime_", "workqueue_", "rest_client_", "leader_election_")
 
 

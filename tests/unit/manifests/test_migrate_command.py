@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from controllers.api import labels
 from controllers.manifests import documents, reading
 from controllers.manifests.migration import migrate
-from tests.support.command_line import UPSTREAM, needs_upstream, understudy
+from tests.support.command_line import understudy
 from tests.support.objects import template
+from tests.support.paths import UPSTREAM, needs_upstream
 
 SERVICE = """\
 ---

@@ -3,10 +3,11 @@ import json
 import yaml
 
 from controllers.api import labels
-from tests.support.command_line import UNDERSTUDY, UPSTREAM, needs_upstream, understudy
+from tests.support.command_line import UNDERSTUDY, understudy
 from tests.support.docs import files_in
 from tests.support.faulty_manifests import ACCEPTED, REFUSED_BY_THE_CRD
 from tests.support.objects import pod, template
+from tests.support.paths import UPSTREAM, needs_upstream
 from tests.support.scaling import action, adapter, groupset, warmup
 from tests.support.specs import gang_policy, manifest, standalone
 

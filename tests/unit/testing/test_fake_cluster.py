@@ -19,7 +19,7 @@ from runtime.testing.fake.supervision import Unsettled
 from runtime.testing.fake.virtual_time import EPOCH, virtual_time
 from runtime.testing.pods import is_ready
 from runtime.transport import Request
-from tests.support.docs import ROOT
+from tests.support.paths import ROOT
 from tests.support.things import Note, Spy, Thing, ThingStatus, controller, note, started, thing
 
 

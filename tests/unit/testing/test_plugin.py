@@ -3,7 +3,8 @@
 import subprocess
 import sys
 
-from tests.support.docs import ROOT, files_in
+from tests.support.docs import files_in
+from tests.support.paths import ROOT
 
 PAGE = "writing-a-controller.md"
 REAL_TIME_AFTER_VIRTUAL = """
