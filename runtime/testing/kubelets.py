@@ -120,4 +120,4 @@ async def _serve(server: str, authority: str) -> None:
 
 
 if __name__ == "__main__":
-    anyio.run(_serve, *sys.argv[1:], backend_options={"use_uvloop": True})
+    anyio.run(_serve, sys.argv[1], sys.argv[2], backend_options={"use_uvloop": True})

@@ -2,17 +2,17 @@
 
 import json
 import signal
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from uuid import uuid4
 
 import aiohttp
-from prometheus_client import Metric
 from prometheus_client.parser import text_string_to_metric_families
 
 from runtime.objects import Json
 from runtime.testing.audit import Requests
 from runtime.testing.cluster import LocalCluster
+from runtime.testing.samples import sum_of_samples
 from runtime.testing.waiting import eventually
 
 
@@ -101,12 +101,6 @@ class OperatorProcess:
 
     def writes(self, since: int | None = None) -> Requests:
         return self.requests(since).writes()
-
-
-def sum_of_samples(families: Iterable[Metric], name: str, labels: Mapping[str, str]) -> float:
-    """Over the samples that have this name, and these labels among theirs."""
-    samples = (sample for family in families for sample in family.samples if sample.name == name)
-    return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
 
 
 async def _get(url: str) -> tuple[int, str]:

@@ -6,6 +6,7 @@ name (`engine:never-ready`), else from the node's annotation. Delays come from t
 
 import hashlib
 import math
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from enum import StrEnum
 from typing import NamedTuple
@@ -37,6 +38,14 @@ class Step(NamedTuple):
     """Seconds until there is more to do, even if the pod does not change."""
 
 
+def node_metadata(name: str, labels: Mapping[str, str], ready_delay: float, stop_delay: float) -> Json:
+    return {
+        "name": name,
+        "labels": {"kubernetes.io/hostname": name, **labels},
+        "annotations": {READY_DELAY: str(ready_delay), STOP_DELAY: str(stop_delay)},
+    }
+
+
 def next_step(pod: Json, node: Json | None, now: datetime) -> Step:
     """`node` gives defaults, and nothing happens on one that is not Ready. None is a healthy plain node."""
     if node is not None and not is_ready(node):
@@ -47,7 +56,7 @@ def next_step(pod: Json, node: Json | None, now: datetime) -> Step:
     if old.get("phase") in ("Succeeded", "Failed"):
         return Step()
 
-    status = {"startTime": _stamp(now), **_addresses(pod), **old}
+    status = {"startTime": timestamp(now), **_addresses(pod), **old}
     status["observedGeneration"] = pod["metadata"].get("generation", 1)
     waits: list[float] = []
     for declared, reported in (
@@ -159,7 +168,7 @@ def _started(pod: Json, name: str, image: str, old: Json | None, now: datetime, 
         "restartCount": restarts,
         "started": True,
         "ready": False,
-        "state": {"running": {"startedAt": _stamp(now)}},
+        "state": {"running": {"startedAt": timestamp(now)}},
         "lastState": _terminated(exit_code, now) if ran_before else {},
     }
 
@@ -174,7 +183,7 @@ def _not_running(container: Json, state: Json) -> Json:
 
 
 def _terminated(exit_code: int, now: datetime) -> Json:
-    reason, time = "Error" if exit_code else "Completed", _stamp(now)
+    reason, time = "Error" if exit_code else "Completed", timestamp(now)
     return {"terminated": {"exitCode": exit_code, "reason": reason, "startedAt": time, "finishedAt": time}}
 
 
@@ -207,7 +216,7 @@ def _set_conditions(status: Json, wanted: dict[str, bool], now: datetime) -> Jso
     conditions = {condition["type"]: condition for condition in status.get("conditions", ())}
     for type, value in wanted.items():
         if conditions.get(type, {}).get("status") != str(value):
-            conditions[type] = {"type": type, "status": str(value), "lastTransitionTime": _stamp(now)}
+            conditions[type] = {"type": type, "status": str(value), "lastTransitionTime": timestamp(now)}
     return status | {"conditions": list(conditions.values())}
 
 
@@ -236,5 +245,5 @@ def _annotation(name: str, obj: Json | None) -> str | None:
     return obj["metadata"].get("annotations", {}).get(name) if obj else None
 
 
-def _stamp(time: datetime) -> str:
+def timestamp(time: datetime) -> str:
     return time.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

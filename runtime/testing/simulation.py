@@ -35,11 +35,8 @@ class Simulation:
     ) -> Json:
         """A Ready node, with room for anything unless `capacity` says otherwise."""
         resources = {**_CAPACITY, **(capacity or {})}
-        metadata = {
-            "name": name,
-            "labels": {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", **(labels or {})},
-            "annotations": {pods.READY_DELAY: str(ready_delay), pods.STOP_DELAY: str(stop_delay)},
-        }
+        labels = {"kubernetes.io/os": "linux", **(labels or {})}
+        metadata = pods.node_metadata(name, labels, ready_delay, stop_delay)
         status = {"capacity": resources, "allocatable": resources, "conditions": [_ready("True")]}
         return await self._api.create(
             {"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": status}

@@ -11,8 +11,8 @@ from runtime import credentials, endpoints, http
 from runtime.flags import Address
 from runtime.manager import Manager, Settings
 from runtime.testing.background import task_group
-from runtime.testing.operator import sum_of_samples
 from runtime.testing.proxy import fault_proxy
+from runtime.testing.samples import sum_of_samples
 from runtime.testing.waiting import eventually
 from tests.support import rbac
 

@@ -14,6 +14,7 @@ from runtime.kinds import Event
 from runtime.manager import Manager, Service, Settings
 from runtime.objects import Json
 from runtime.testing import pods
+from runtime.testing.background import task_group
 from runtime.testing.fake.calls import Call
 from runtime.testing.fake.kubelets import Kubelets
 from runtime.testing.fake.objects import AnyKind, Objects
@@ -31,17 +32,11 @@ PATIENCE = 60.0
 @asynccontextmanager
 async def fake_cluster() -> AsyncIterator["FakeCluster"]:
     """An empty cluster. The running event loop is on virtual time for as long as it lasts."""
-    failure = None
     with virtual_time() as clock, capture_logs() as logs:
-        async with anyio.create_task_group() as tasks:
+        async with task_group() as tasks:
             cluster = FakeCluster(clock, tasks, logs)
-            try:
-                yield cluster
-            except Exception as error:  # the task group would hide it in an ExceptionGroup
-                failure = error
+            yield cluster
             tasks.cancel_scope.cancel()
-    if failure is not None:
-        raise failure
     cluster.raise_if_broken()
 
 
@@ -171,11 +166,7 @@ class FakeCluster(Objects):
         if self._kubelets is None:
             self._kubelets = Kubelets(self.server.api)
             self._tasks.start_soon(self._kubelets.run)
-        metadata = {
-            "name": name,
-            "labels": {"kubernetes.io/hostname": name, **(labels or {})},
-            "annotations": {pods.READY_DELAY: str(ready_delay), pods.STOP_DELAY: str(stop_delay)},
-        }
+        metadata = pods.node_metadata(name, labels or {}, ready_delay, stop_delay)
         status = {"conditions": [{"type": "Ready", "status": "True"}]}
         return self.create({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": status})
 

@@ -4,8 +4,9 @@ from runtime.objects import Json
 from runtime.testing.fake.filters import selector_matches
 from runtime.testing.fake.kinds import BUDGET
 from runtime.testing.fake.refusals import Refusal
-from runtime.testing.fake.registry import Registry, Write, timestamp
+from runtime.testing.fake.registry import Registry, Write
 from runtime.testing.fake.storage import Stored
+from runtime.testing.pods import is_ready, timestamp
 
 
 def evict(registry: Registry, pod: Stored, options: Json, *, dry_run: bool) -> None:
@@ -29,8 +30,7 @@ def evict(registry: Registry, pod: Stored, options: Json, *, dry_run: bool) -> N
 
 def _is_free(pod: Stored, budget: Json) -> bool:
     """Whether the pod is unready, and the budget lets such a pod go without counting it."""
-    conditions = pod.body["status"].get("conditions", ())
-    if any(condition["type"] == "Ready" and condition["status"] == "True" for condition in conditions):
+    if is_ready(pod.body):
         return False
     status = budget["status"]
     healthy: bool = status.get("currentHealthy", 0) >= status.get("desiredHealthy", 0) > 0

@@ -12,6 +12,7 @@ from runtime.testing.fake.kinds import BUILT_IN, DEFINITION, NAMESPACE, POD, Kin
 from runtime.testing.fake.ownership import Manager, Owners
 from runtime.testing.fake.refusals import Refusal, Unfaithful, bad_request, conflict, invalid, not_found
 from runtime.testing.fake.storage import Storage, Stored
+from runtime.testing.pods import timestamp
 
 FOREGROUND = "foregroundDeletion"
 ORPHAN = "orphan"
@@ -32,10 +33,6 @@ class Write(NamedTuple):
     subresource: str = ""
     dry_run: bool = False
     force: bool = False
-
-
-def timestamp(moment: datetime) -> str:
-    return moment.strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 class Registry:

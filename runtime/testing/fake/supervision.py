@@ -12,6 +12,7 @@ from runtime.context import Context
 from runtime.controller import Controller
 from runtime.manager import Manager
 from runtime.objects import Key
+from runtime.testing.samples import sum_of_samples
 
 MOST_PASSES_IN_AN_INSTANT = 2000
 
@@ -85,8 +86,7 @@ class Replica:
 
     def metric(self, name: str, /, **labels: str) -> float:
         """The sum of the samples that have this name and at least these labels."""
-        samples = (sample for family in self.manager.registry.collect() for sample in family.samples)
-        return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
+        return sum_of_samples(self.manager.registry.collect(), name, labels)
 
     async def run(self) -> None:
         try:

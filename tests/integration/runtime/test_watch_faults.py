@@ -10,7 +10,7 @@ from runtime import informer
 from runtime.kinds import ConfigMap
 from runtime.objects import Key
 from runtime.testing.cluster import LocalCluster
-from runtime.testing.operator import sum_of_samples
+from runtime.testing.samples import sum_of_samples
 from tests.support import eventually
 from tests.support.hosting import MIRROR_CRD, follows, hosting, mirrored, new_mirror
 from tests.support.world import World
