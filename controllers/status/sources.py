@@ -8,8 +8,9 @@ import anyio
 
 from controllers.api import labels
 from controllers.api.core import Pod
+from controllers.api.crds import INSTALL_COMMAND
 from controllers.api.group import RoleBasedGroup
-from controllers.api.surge import Surge
+from controllers.api.surge import SURGES_BY_WORKLOAD, Surge
 from controllers.status.views import GroupView, view
 from runtime import errors
 from runtime.cache import Cache
@@ -18,7 +19,6 @@ from runtime.context import Context
 from runtime.controller import Controller, Watch
 from runtime.manager import Manager, Settings
 from runtime.objects import Key
-from runtime.store import Index
 from runtime.tasks import for_each
 from runtime.transport import Transport
 
@@ -31,11 +31,8 @@ class GroupPod(Pod, frozen=True):
     selector = labels.GROUP_NAME
 
 
-_SURGES_BY_WORKLOAD = Index(Surge, lambda surge: (surge.spec.workload.uid,))
-
-
 def _view(cache: Cache, group: RoleBasedGroup) -> GroupView:
-    return view(group, cache.owned(GroupPod, group), cache.find(_SURGES_BY_WORKLOAD, group.metadata.uid))
+    return view(group, cache.owned(GroupPod, group), cache.find(SURGES_BY_WORKLOAD, group.metadata.uid))
 
 
 async def snapshot(client: Client, namespace: str, name: str | None) -> Views:
@@ -48,8 +45,8 @@ async def snapshot(client: Client, namespace: str, name: str | None) -> Views:
         try:
             cache.load(RoleBasedGroup, await client.list(RoleBasedGroup, namespace, fields=named))
         except errors.NotFound:
-            remedy = "understudy crds | kubectl apply --server-side -f -"
-            raise errors.SetupError(f"the RoleBasedGroup CRD is not installed; run: {remedy}") from None
+            message = f"the RoleBasedGroup CRD is not installed; run: {INSTALL_COMMAND}"
+            raise errors.SetupError(message) from None
 
     async def pods() -> None:
         named = f"{labels.GROUP_NAME}={name}" if name else ""

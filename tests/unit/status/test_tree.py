@@ -1,3 +1,4 @@
+import pytest
 from prometheus_client import CollectorRegistry
 
 from controllers import catalog
@@ -7,6 +8,7 @@ from controllers.api.group import RoleBasedGroup
 from controllers.api.surge import PodReference, Surge, SurgeSpec, SurgeStatus, WorkloadReference
 from controllers.status import sources
 from controllers.status.views import view
+from runtime.errors import SetupError
 from runtime.objects import Key, Meta
 from tests.support.objects import template
 from tests.support.specs import leader_worker, manifest, standalone
@@ -76,3 +78,10 @@ async def test_any_number_of_groups_takes_three_lists_and_needs_no_right_to_surg
     with fake.faults.refuse(403, "forbidden", verb="list", kind=Surge):
         views = await sources.snapshot(operator.manager.client("cli"), "default", None)
     assert len(fake.requests()) == 3 and views[Key("default", "g4")].roles[0].ready == 1
+
+
+async def test_the_advice_for_missing_crds_cannot_overwrite_another_operators(fake):
+    operator = await running(fake)
+    fake.faults.refuse(404, verb="list", kind=RoleBasedGroup)
+    with pytest.raises(SetupError, match=r"not installed; run: .* --field-manager=understudy "):
+        await sources.snapshot(operator.manager.client("cli"), "default", None)
