@@ -5,7 +5,8 @@ import importlib
 import inspect
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from itertools import pairwise
 from types import ModuleType
 
 COMMANDS = {
@@ -20,10 +21,12 @@ COMMANDS = {
     "migrate": "convert v1alpha1 manifests to v1alpha2",
     "sandbox": "keep a local cluster up, and print its kubeconfig",
 }
+# Their values are the user's own words, so one may equal a command's name.
+_NAMING_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig", "-f", "--filename")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    argv = sys.argv[1:] if argv is None else argv
+    argv = _ahead_of_flags(COMMANDS, sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(
         prog="understudy",
         description="Keeps multi-role workloads serving through failures, rollouts and drains.",
@@ -35,9 +38,19 @@ def main(argv: Sequence[str] | None = None) -> int:
         if argv and argv[0] == name:
             command = importlib.import_module(f"understudy.commands.{name.replace('-', '_')}")
             command.configure(subparser)
+            argv[1:] = _ahead_of_flags(getattr(command, "ACTIONS", ()), argv[1:])
     args = parser.parse_args(argv)
     assert command is not None
     return _run(command, args)
+
+
+def _ahead_of_flags(names: Collection[str], argv: Sequence[str]) -> list[str]:
+    """Moves the first of `names` to the front: kubectl takes flags before a subcommand, and argparse not."""
+    if argv and argv[0].startswith("-"):
+        for index, (before, word) in enumerate(pairwise(argv), 1):
+            if word in names and before not in _NAMING_FLAGS:
+                return [word, *argv[:index], *argv[index + 1 :]]
+    return list(argv)
 
 
 def _run(command: ModuleType, args: argparse.Namespace) -> int:

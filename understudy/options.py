@@ -1,10 +1,12 @@
-"""The kubectl flags that the one-shot commands share, and the connection that they describe."""
+"""The flags and argument types that the commands share, and the connection that they describe."""
 
 import argparse
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from datetime import timedelta
 from typing import TYPE_CHECKING, NamedTuple
 
+from controllers.api.durations import parse_duration
 from runtime import flags
 
 if TYPE_CHECKING:
@@ -55,3 +57,10 @@ def group_name(text: str) -> str:
     kind, _, name = text.rpartition("/")
     is_group = kind.lower().partition(".")[0] in ("rbg", "rolebasedgroup", "rolebasedgroups")
     return flags.name(name if is_group else text)
+
+
+def duration(text: str) -> timedelta:
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from error

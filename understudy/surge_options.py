@@ -1,25 +1,18 @@
 """The surge and webhook flags of `understudy run`, and the parts that they describe."""
 
 import argparse
-from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from controllers.api.durations import format_duration, parse_duration
+from controllers.api.durations import format_duration
 from controllers.surge.settings import Settings
 from runtime import flags
+from understudy.options import duration
 
 if TYPE_CHECKING:
     from prometheus_client import CollectorRegistry
 
     from runtime.manager import Service
-
-
-def duration(text: str) -> timedelta:
-    try:
-        return parse_duration(text)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from error
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:

@@ -1,1 +1,4 @@
-"""One module per subcommand, each with `configure(parser)` and `run(args)`."""
+"""One module per subcommand, each with `configure(parser)` and `run(args)`.
+
+One that has subcommands of its own names them in `ACTIONS`.
+"""

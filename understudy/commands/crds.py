@@ -1,4 +1,4 @@
-"""`understudy crds | kubectl apply -f -`"""
+"""`understudy crds`"""
 
 import argparse
 import sys

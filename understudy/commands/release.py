@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from runtime import flags
-from understudy import options, surge_options
+from understudy import options
 
 if TYPE_CHECKING:
     from controllers.surge.release import Change
@@ -20,7 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("-n", "--namespace", dest="namespaces", type=flags.names, action="extend", metavar="NS", help=help)
     add("--dry-run", action="store_true", help="print what would be done, and change nothing")
     help = "how long to wait for a pod that cannot be given back yet (default: %(default)s)"
-    add("--timeout", type=surge_options.duration, default="1m", metavar="DURATION", help=help)
+    add("--timeout", type=options.duration, default="1m", metavar="DURATION", help=help)
 
 
 async def run(args: argparse.Namespace) -> int:

@@ -4,7 +4,7 @@ import argparse
 import sys
 from typing import TYPE_CHECKING
 
-from controllers.api.durations import format_duration, parse_duration
+from controllers.api.durations import format_duration
 from runtime import flags
 from understudy import options
 from understudy.printing import one_line, table
@@ -13,14 +13,17 @@ if TYPE_CHECKING:
     from runtime.client import Client
     from runtime.objects import Key
 
+ACTIONS = {
+    "status": "follow the rollout; exit 0 when it is done, 1 if it stalls",
+    "history": "list the revisions that are kept",
+    "undo": "go back to an earlier revision, keeping the replica counts",
+}
 _POLL_SECONDS = 0.5
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(required=True, metavar="ACTION")
-    status = actions.add_parser("status", help="follow the rollout; exit 0 when it is done, 1 if it stalls")
-    history = actions.add_parser("history", help="list the revisions that are kept")
-    undo = actions.add_parser("undo", help="go back to an earlier revision, keeping the replica counts")
+    status, history, undo = (actions.add_parser(name, help=summary) for name, summary in ACTIONS.items())
     for each, action in ((status, _status), (history, _history), (undo, _undo)):
         each.set_defaults(action=action)
         each.add_argument("name", type=options.group_name, metavar="NAME")
@@ -30,18 +33,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--no-watch", action="store_true", help="print where it stands, and exit 1 unless done"
     )
     status.add_argument(
-        "--timeout", type=_duration, metavar="DURATION", help="give up after this, such as 10m"
+        "--timeout", type=options.duration, metavar="DURATION", help="give up after this, such as 10m"
     )
     history.add_argument("--revision", type=flags.count, metavar="N", help="print that revision's spec")
     undo.add_argument("--to-revision", type=flags.count, metavar="N", help="default: the previous one")
     undo.add_argument("--dry-run", action="store_true", help="say what it would do")
-
-
-def _duration(text: str) -> object:
-    try:
-        return parse_duration(text)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 async def run(args: argparse.Namespace) -> int:
