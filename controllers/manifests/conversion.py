@@ -11,7 +11,8 @@ from controllers.api.group import API_VERSION, RoleBasedGroup
 from controllers.api.groupset import MAX_GROUPS, RoleBasedGroupSet
 from controllers.api.policy import CoordinatedPolicy
 from controllers.manifests import schemas
-from controllers.manifests.old_roles import Changes, convert_role, renamed_annotations
+from controllers.manifests.changes import Changes
+from controllers.manifests.old_roles import convert_role, renamed_annotations
 from controllers.manifests.reading import mapping
 from controllers.rbg.render.problems import Path, Problem
 from runtime.objects import Json

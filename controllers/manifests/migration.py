@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from controllers.api import labels
 from controllers.manifests import conversion, rewriting, validation
+from controllers.manifests.changes import Changes
 from controllers.manifests.decoding import OLD_API_VERSION, Catalog
 from controllers.manifests.documents import Document
-from controllers.manifests.old_roles import Changes
 from controllers.manifests.reading import Finding, Input, Manifest
 from controllers.rbg.render.problems import Path, Problem
 from runtime.objects import Json

@@ -1,10 +1,10 @@
 """Converts one v1alpha1 role, and says how its pods will differ."""
 
 import re
-from dataclasses import dataclass, field
 from typing import Any
 
 from controllers.api import labels
+from controllers.manifests.changes import Changes
 from controllers.manifests.reading import mapping
 from controllers.rbg.render.problems import Path, Problem, pick_from, quoted
 from runtime.objects import Json
@@ -17,28 +17,6 @@ _INTO_PATTERN = ("template", "templateRef", "templatePatch", "leaderWorkerSet", 
 _OLD_OPT_OUT = labels.OLD_PREFIX + "disable-exclusive-topology"
 _LWS_REFERENCE = re.compile(r"(\$[({]?)LWS_(LEADER_ADDRESS|GROUP_SIZE|WORKER_INDEX)\b")
 _LWS_DEFINITION = re.compile(r"'name': 'LWS_")
-
-
-@dataclass
-class Changes:
-    """What a conversion did. The paths of `notes` and `errors` are in the old object."""
-
-    notes: list[Problem] = field(default_factory=list)
-    errors: list[Problem] = field(default_factory=list)
-    _origins: dict[Path, Path] = field(default_factory=dict)
-
-    def note(self, path: Path, message: str) -> None:
-        self.notes.append(Problem(path, "Changed", message))
-
-    def moved(self, new: Path, old: Path) -> None:
-        self._origins[new] = old
-
-    def origin(self, path: Path) -> Path:
-        """Where a field of the new object was in the old one."""
-        for length in range(len(path), -1, -1):
-            if (old := self._origins.get(path[:length])) is not None:
-                return (*old, *path[length:])
-        return path
 
 
 def convert_role(role: Json, group: str, old: Path, new: Path, changes: Changes) -> Json:
