@@ -25,7 +25,7 @@ lint: install
 bench: install
 	$(BIN)/python -m bench $(ARGS)
 
-# Needs root on Linux. See docs/install.md.
+# Needs root on Linux. See docs/testing.md.
 e2e: install
 	$(BIN)/python -m deploy.e2e
 

@@ -1,1 +1,1 @@
-"""Every metric, defined once, on a registry that is passed in."""
+"""The Prometheus metrics, one module for each area. Importing one registers nothing."""
