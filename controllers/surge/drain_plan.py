@@ -25,6 +25,7 @@ from controllers.api.group import RoleBasedGroup
 from controllers.api.surge import Surge
 from controllers.family import is_held, is_live
 from controllers.surge import snapshot
+from controllers.surge.progress import STILL_CLOSED
 from controllers.surge.requests import Amounts, SizedPod, total
 from controllers.surge.subject import Subject, instance_of, instance_pods, is_drained, subject_of
 from controllers.surge.verdict import Outcome, Why, assess
@@ -37,8 +38,14 @@ from runtime.tasks import for_each
 EVICT, SURGE, BLOCK, SKIP = "evict", "surge", "block", "skip"
 
 _KINDS: tuple[type[Object], ...] = (
-    *(PodDisruptionBudget, ReplicaSet, Deployment, StatefulSet, RoleBasedGroup),
-    *(PersistentVolumeClaim, Surge, Namespace),
+    PodDisruptionBudget,
+    ReplicaSet,
+    Deployment,
+    StatefulSet,
+    RoleBasedGroup,
+    PersistentVolumeClaim,
+    Surge,
+    Namespace,
 )
 _MOST_NAMESPACES_APART = 8
 """With more than this, one list of the whole cluster is cheaper than one for each."""
@@ -89,9 +96,13 @@ def plan(cache: Cache, node_names: Collection[str], now: datetime) -> Iterator[R
     spent = Counter[Key]()
     sized_instances = set[tuple[str, str]]()
     pods = [pod for name in set(node_names) for pod in cache.find(PODS_BY_NODE, name)]
-    for pod in sorted(pods, key=lambda pod: (pod.spec.node_name, pod.key)):
-        subject = subject_of(cache, pod, now)
+    pods.sort(key=lambda pod: (pod.spec.node_name, pod.key))
+    subjects = [subject_of(cache, pod, now) for pod in pods]
+    broken = Counter(b.key for s in subjects if is_live(s.pod) and not s.pod.ready for b in s.budgets)
+    for pod, subject in zip(pods, subjects, strict=True):
         action, why = _action(subject, spent)
+        if action == SURGE and (short := _short_elsewhere(subject, broken)):
+            action, why = BLOCK, short
         if action == EVICT and pod.ready and is_live(pod):
             spent.update(budget.key for budget in subject.budgets)
         replaced: Sequence[Pod] = ()
@@ -122,6 +133,19 @@ def _action(subject: Subject, spent: Counter[Key]) -> tuple[str, Why]:
         return EVICT, Why(why.reason, f"Its role's instances go one at a time, with no spare. {why.message}")
     actions = {Outcome.SURGE: SURGE, Outcome.BLOCK: BLOCK}
     return actions.get(outcome, EVICT), why
+
+
+def _short_elsewhere(subject: Subject, broken: Counter[Key]) -> Why | None:
+    """Replacements make up for the `broken` pods on these nodes, but not for those on others."""
+    for budget in subject.budgets:
+        lacking = budget.status.desired_healthy - budget.status.current_healthy - broken[budget.key]
+        if lacking > 0 and not subject.instance:  # a spare adds a whole instance's pods
+            return Why(
+                STILL_CLOSED,
+                f"PodDisruptionBudget {budget.metadata.name} lacks {lacking} Ready elsewhere, so a "
+                "replacement cannot open it. Wait for its other pods, or repair them.",
+            )
+    return None
 
 
 def _after(budget: PodDisruptionBudget, evictions: int) -> PodDisruptionBudget:

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from controllers.api.durations import format_duration
 from controllers.api.surge import Phase, Surge, SurgeStatus
 from controllers.handover import LONGEST_RETRY, wait_for_drainer
-from controllers.surge.progress import NO_ROOM, Progress
+from controllers.surge.progress import NO_ROOM, STILL_CLOSED, Progress
 from controllers.surge.verdict import Outcome, Verdict, Why
 from runtime.pacing import backoff
 
@@ -170,16 +170,26 @@ def _follow(seen: Situation, status: SurgeStatus, now: datetime) -> Next:
         return Next(enter(status, Phase.MOVING, _moving(progress.why), now))
     # Another replacement after a release means that a sibling took the opening: the drain is moving.
     sibling_left = status.phase == Phase.RELEASED and progress.replacement != status.replacement
+    why = _still_closed(seen, now) or progress.why
     status = replace(
         status,
         phase=Phase.RELEASED if progress.available_since else Phase.SURGING,
-        reason=progress.why.reason,
-        message=progress.why.message,
+        reason=why.reason,
+        message=why.message,
         replacement=progress.replacement,
         phase_time=now if sibling_left else _since(status, now),
     )
-    look_at = now + TURN if progress.available_since else progress.changes_at
+    look_at = now + LONGEST_RETRY if progress.available_since else progress.changes_at
     return Next(status, min(due, look_at or due))
+
+
+def _still_closed(seen: Situation, now: datetime) -> Why | None:
+    """The budget has had ample time to count the replacement, and refuses all the same."""
+    since = seen.progress.available_since
+    if seen.verdict.outcome is not Outcome.WAIT or since is None or now < since + LONGEST_RETRY:
+        return None
+    cause = seen.verdict.why.message
+    return Why(STILL_CLOSED, f"The replacement is available, yet {cause} Are other pods of it not Ready?")
 
 
 def _ending(seen: Situation, status: SurgeStatus, now: datetime) -> SurgeStatus | None:
@@ -199,7 +209,9 @@ def _ending(seen: Situation, status: SurgeStatus, now: datetime) -> SurgeStatus 
     if _may_move_instead(seen, status):
         return None
     waited = format_duration(seen.deadline)
-    if seen.progress.available_since or (status.phase == Phase.RELEASED and not seen.progress.replacement):
+    if closed := _still_closed(seen, now):
+        why = Why(DEADLINE_EXCEEDED, f"The pod could not leave within {waited}. {closed.message}")
+    elif seen.progress.available_since or (status.phase == Phase.RELEASED and not seen.progress.replacement):
         why = Why(NOT_EVICTED, f"The pod was free to go, but nothing evicted it within {waited}.")
     elif status.phase == Phase.MOVING:
         why = Why(DEADLINE_EXCEEDED, f"The role could not spare the instance within {waited}.")

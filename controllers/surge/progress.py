@@ -23,6 +23,7 @@ _PODS_BY_SURGE = Index(
 NO_ROOM = frozenset({"Unschedulable", "NotCreated"})
 CLUSTER_LIMIT = "ClusterLimit"
 MAX_SURGE = "MaxSurge"
+STILL_CLOSED = "BudgetStillClosed"
 _DEFAULT_MAX_SURGE = "25%"
 
 
@@ -114,6 +115,9 @@ def why_queued(cache: Cache, surge: Surge, subject: Subject, limit: int, now: da
     if subject.instance and any(other.spec.instance == subject.instance for other in siblings):
         return Why("SameInstance", "Another Surge is already moving this instance.")
     cap = cap_of(subject)
+    # Where several pods are broken, the budget opens only once all of them have replacements.
+    if subject.home and not subject.pod.ready:
+        siblings = [other for other in siblings if other.status.reason != STILL_CLOSED]
     # A held pod would wait for ever on a replacement whose own node is being drained, and the reverse.
     # The bound is for pods that tolerate the drain, and may land on its node every time.
     if siblings and _is_a_replacement(cache, subject, now):

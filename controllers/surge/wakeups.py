@@ -21,7 +21,7 @@ from controllers.api.core import (
 from controllers.api.group import RoleBasedGroup
 from controllers.api.surge import HELD_FROM, Phase, Surge, drain_signal, is_draining
 from controllers.family import DRAINING_NODES, workload_of
-from controllers.surge.progress import CLUSTER_LIMIT, SURGES_BY_PHASE, surges_of
+from controllers.surge.progress import CLUSTER_LIMIT, STILL_CLOSED, SURGES_BY_PHASE, surges_of
 from controllers.surge.subject import anchor_of, is_drained
 from runtime.cache import Cache
 from runtime.controller import Watch
@@ -34,7 +34,7 @@ def watches() -> list[Watch[Any]]:
         Watch(
             Node, keys=_for_node, when=lambda old, new: drain_signal(old) != drain_signal(new), optional=True
         ),
-        Watch(Surge, keys=_next_in_line, when=lambda old, new: old.under_way != new.under_way),
+        Watch(Surge, keys=_next_in_line, when=_frees_a_place),
         Watch(PodDisruptionBudget, keys=_for_budget),
         Watch(ReplicaSet, keys=_for_replica_set),
         Watch(Deployment, keys=_for_workload, when=_spec_or_annotations_changed),
@@ -51,6 +51,10 @@ def annotations_changed(old: Object, new: Object) -> bool:
 
 def _spec_or_annotations_changed(old: Object, new: Object) -> bool:
     return old.metadata.generation != new.metadata.generation or annotations_changed(old, new)
+
+
+def _frees_a_place(old: Surge, new: Surge) -> bool:
+    return old.under_way != new.under_way or new.status.reason == STILL_CLOSED != old.status.reason
 
 
 def _pod_state(pod: Pod) -> tuple[object, ...]:

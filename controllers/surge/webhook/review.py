@@ -9,6 +9,7 @@ from controllers.api.core import Pod
 from controllers.api.surge import Phase, Surge
 from controllers.surge import records
 from controllers.surge.lifecycle import NOT_EVICTED, retry_time
+from controllers.surge.progress import STILL_CLOSED
 from controllers.surge.signals import PROBE, PROBE_ANSWER
 from controllers.surge.subject import Subject, anchor_of, is_drained, subject_of
 from controllers.surge.verdict import Outcome, Verdict, assess
@@ -132,7 +133,7 @@ def _is_worth_noting(surge: Surge | None, subject: Subject, verdict: Verdict, no
     if surge.finished:
         retry_at = None if status.reason == NOT_EVICTED else retry_time(status)
         return verdict.needs_record and (retry_at is None or now >= retry_at)
-    return status.phase in ("", Phase.RELEASED)
+    return status.phase in ("", Phase.RELEASED) and status.reason != STILL_CLOSED
 
 
 def _what_is_happening(surge: Surge | None, subject: Subject, verdict: Verdict) -> str:

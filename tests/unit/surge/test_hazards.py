@@ -1,11 +1,14 @@
 """Ways in which a surge could lose a Ready pod, or hang a drain although there is room."""
 
+from contextlib import suppress
 from datetime import timedelta
 
 from controllers.api.core import Node, Pod, PodDisruptionBudget, ReplicaSet
 from controllers.api.surge import Signal, Surge
-from controllers.surge import records
+from controllers.family import is_held
+from controllers.surge import drain_plan, records
 from controllers.surge.release import Release
+from runtime import errors
 from runtime.testing.pods import BEHAVIOUR
 from tests.support import deployment
 from tests.support.drains import ALWAYS
@@ -153,3 +156,48 @@ async def test_a_drain_passes_an_earlier_surge_whose_replacement_is_on_the_same_
     fake.add_node("new")
     await drills.cordon()
     assert may_go(drills) == ["web-0"]
+
+
+async def drain(drills, seconds):
+    """Retries as kubectl does, and returns the pods that are left."""
+    for _ in range(seconds // 5):
+        for pod in drills.fake.list(Pod):
+            if pod.spec.node_name == "old":
+                with suppress(errors.EvictionRefused):
+                    drills.fake.evict(pod.metadata.name)
+        await drills.fake.advance(5)
+    return [pod for pod in drills.fake.list(Pod) if pod.spec.node_name == "old"]
+
+
+async def test_a_node_whose_pods_are_all_broken_drains_past_max_surge(drills):
+    fake = drills.fake
+    behave(fake, Node, "old", "never-ready")
+    drills.deploy(replicas=3)
+    await start(drills)
+    behave(fake, Node, "new", "run")
+    assert [row.action for row in await plan(drills)] == ["surge"] * 3
+    await drills.cordon()
+    assert await drain(drills, 2 * MINUTE) == []
+    assert fake.names(Pod) == drills.ready() == ["web-3", "web-4", "web-5"]
+
+
+async def plan(drills):
+    return await drain_plan.read(drills.operator.manager.client("plan"), ["old"], drills.fake.clock.now())
+
+
+async def test_a_budget_that_a_broken_pod_elsewhere_keeps_closed_is_foreseen_and_explained(drills):
+    fake = drills.fake
+    drills.deploy(replicas=2)
+    await start(drills)
+    fill(fake, "old")
+    fake.delete(Pod, "web-1")
+    await fake.settle()
+    assert [(row.action, row.why.reason) for row in await plan(drills)] == [("block", "BudgetStillClosed")]
+
+    await drills.cordon()
+    await let_start(drills, "web-3")
+    assert [is_held(pod) for pod in await drain(drills, MINUTE)] == [True]
+    assert drills.phases() == [("Released", "BudgetStillClosed")]
+    assert drills.ask("web-0").note is None
+    await fake.advance(29.5 * MINUTE)
+    assert drills.phases() == [("Undone", "DeadlineExceeded")]
