@@ -69,8 +69,9 @@ def member(instance, name="p", ready=True, annotations=None, **marks):
     return a_pod(name, ready, labels=tags, ownerReferences=[owner], annotations=annotations or {})
 
 
-def grouped(mode, *budgets, replicas=1, pod=None, **facts):
-    group = specs.group(specs.standalone(replicas=replicas), annotations={OPT_IN: mode})
+def grouped(mode, *budgets, replicas=1, pod=None, update=None, **facts):
+    role = specs.standalone(replicas=replicas, rolloutStrategy={"rollingUpdate": update or {}})
+    group = specs.group(role, annotations={OPT_IN: mode})
     return Subject(pod or member("a"), workload=group, budgets=budgets, **facts)
 
 
@@ -122,6 +123,16 @@ FREES_UNREADY = a_budget(healthy=0, spec={"minAvailable": 1, "unhealthyPodEvicti
 def test_verdicts(subject, outcome, reason):
     verdict = assess(subject)
     assert (verdict.outcome, verdict.why.reason) == (Outcome[outcome], reason)
+
+
+@pytest.mark.parametrize(
+    ("surge", "unavailable", "outcome"),
+    [(1, 0, "BLOCK"), (1, "25%", "BLOCK"), (0, "25%", "MOVE"), (1, "50%", "MOVE")],
+)
+def test_instances_move_only_where_max_unavailable_lets_one_go(surge, unavailable, outcome):
+    update = {"maxSurge": surge, "maxUnavailable": unavailable}
+    subject = grouped("enabled", replicas=2, update=update, claims=a_claim("ReadWriteOnce"))
+    assert assess(subject).outcome is Outcome[outcome]
 
 
 @pytest.mark.parametrize(
