@@ -34,7 +34,9 @@ def name(text: str) -> str:
 
 
 def names(text: str) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(name(part.strip()) for part in text.split(",") if part.strip()))
+    """Refuses an empty list, since an unset shell variable must not come to mean "all"."""
+    parts = [part.strip() for part in text.split(",") if part.strip()]
+    return tuple(dict.fromkeys(map(name, parts or [""])))
 
 
 def positive(text: str) -> float:

@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 import socket
+from contextlib import suppress
 
 import anyio
 import msgspec
@@ -159,3 +160,25 @@ class Elector:
         else:
             spec = LeaseSpec(self.identity, LEASE_SECONDS, self._lease.spec.lease_transitions + 1, now, now)
         return await self._client.patch(self._lease, {"spec": spec}, if_unchanged=True)
+
+
+async def refuse_rival(client: Client, lease: Key) -> None:
+    """Raises SetupError if a Lease of this name is being renewed in another namespace.
+
+    A kubeconfig's namespace is rarely the one that the operator is installed in, and a process that
+    is started by hand would become a second leader.
+    """
+
+    async def renewals() -> dict[Key, str | None]:
+        found = await client.list(Lease, fields=f"metadata.name={lease.name}")
+        return {it.key: it.spec.renew_time for it in found if it.key != lease and it.spec.holder_identity}
+
+    with suppress(errors.Forbidden):
+        if before := await renewals():
+            await anyio.sleep(1.5 * RENEW_EVERY)
+            for key, renewed in (await renewals()).items():
+                if renewed != before.get(key):
+                    raise errors.SetupError(
+                        f"another replica leads by the Lease {key}; to stand by for it, "
+                        f"pass --leader-election-namespace={key.namespace}"
+                    )

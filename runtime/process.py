@@ -15,6 +15,7 @@ from prometheus_client import CollectorRegistry
 
 from runtime import credentials, endpoints, errors, flags, http, logs
 from runtime.controller import Controller
+from runtime.leader import refuse_rival
 from runtime.manager import Manager, Service, Settings
 from runtime.objects import Key
 
@@ -56,7 +57,8 @@ async def serve(
     stop: Callable[[], None]
     async with _beside_signals(lambda: stop()) as everything:
         stop = everything.cancel  # until the manager runs, there is nothing to finish
-        async with http.connect(credentials.locate(args.kubeconfig, args.context)) as transport:
+        source = credentials.locate(args.kubeconfig, args.context)
+        async with http.connect(source) as transport:
             lease = Key(args.leader_election_namespace or transport.namespace, args.leader_election_id)
             settings = Settings(
                 lease if args.leader_elect else None,
@@ -72,6 +74,10 @@ async def serve(
                 registry=registry,
             )
             await check_server(manager, transport.server, preflight)
+            if source.kubeconfig and args.leader_elect and not args.leader_election_namespace:
+                await check_server(
+                    manager, transport.server, lambda it: refuse_rival(it.client("leader"), lease)
+                )
             async with endpoints.probes_and_metrics(
                 manager, probes=args.health_probe_bind_address, metrics=args.metrics_bind_address
             ):

@@ -18,7 +18,8 @@ class Operators:
         self.namespace = home.namespace
         self.started = []
         self._accounts = []
-        self._expected_refusals = []
+        # Started from a kubeconfig, it looks for a leader in other namespaces, and does without.
+        self._expected_refusals = ['cannot list resource "leases" .* at the cluster scope']
 
     async def account(self, rules=None):
         """A new service account's user name and token. `rules` replaces the chart's cluster-wide ones."""

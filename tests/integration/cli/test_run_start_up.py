@@ -12,6 +12,7 @@ import yaml
 from runtime import credentials, http
 from runtime.testing.cluster import LocalCluster
 from runtime.transport import Request
+from tests.support import eventually
 from tests.support.operators import UNDERSTUDY
 
 NO_PORTS = ("--metrics-bind-address=0", "--health-probe-bind-address=0")
@@ -59,6 +60,19 @@ async def test_a_port_in_use(world):
             f"--kubeconfig={world.kubeconfig}", *NO_PORTS, f"--metrics-bind-address={address}"
         )
     assert line == f"error: cannot listen on {address}: Address already in use"
+
+
+async def test_a_leader_in_another_namespace(world, operators, operator):
+    await eventually(lambda: any(line["event"] == "leading" for line in operator.logs()))
+    line = await refusal(f"--kubeconfig={world.kubeconfig}", *NO_PORTS)
+    assert line.endswith(f"pass --leader-election-namespace={operators.namespace}")
+
+
+@pytest.mark.parametrize("text", ["", " , "])
+async def test_an_empty_list_of_namespaces_does_not_mean_all(tmp_path, text):
+    command = [UNDERSTUDY, "run", f"--kubeconfig={tmp_path}/none", f"--watch-namespaces={text}"]
+    result = await anyio.run_process(command, check=False)
+    assert (result.returncode, b"'' is not a valid name" in result.stderr) == (2, True)
 
 
 async def test_absent_crds_and_then_another_operators():

@@ -44,6 +44,7 @@ class Install:
         user, kubeconfig = await self._account_of(deployment)
         loopback = f"--webhook-bind-address=127.0.0.1:{self.cluster.workspace.reserve_port()}"
         args = [loopback if "webhook-bind" in arg else arg for arg in container(deployment)["args"]]
+        args.append(f"--leader-election-namespace={self.home.namespace}")  # what its pod would know
         operator = OperatorProcess(self.cluster, [UNDERSTUDY, *args], kubeconfig, user)
         self.operators.append(operator)
         await operator.ready()
