@@ -38,8 +38,8 @@ class Scale(NamedTuple):
 AGE = Column("Age", ".metadata.creationTimestamp", "date")
 
 
-def condition_column(condition: str, field: str = "status", *, name: str = "", wide: bool = False) -> Column:
-    return Column(name or condition, f'.status.conditions[?(@.type=="{condition}")].{field}', wide=wide)
+def condition_column(condition: str, field: str = "status") -> Column:
+    return Column(condition, f'.status.conditions[?(@.type=="{condition}")].{field}')
 
 
 def definition(

@@ -1,4 +1,4 @@
-"""What can go wrong, grouped by what a caller can do about it.
+"""The runtime's exceptions, and the remedy for each.
 
 SetupError            a person must fix the configuration; the process stops
 NameTaken             a person must rename or remove someone else's object
@@ -71,7 +71,6 @@ class ApiError(KubeError):
         self.status = failure.code
         self.reason = failure.reason
         self.message = failure.message
-        self.causes = failure.details.causes
         self.retry_after = retry_after
 
 

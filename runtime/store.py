@@ -1,7 +1,7 @@
 """The cached objects of one kind: what the watch has shown, overlaid with our own writes.
 
-A write's answer enters at once, and the watch may then only move a key forward. So a reader never sees
-a state older than its own last write. Resource versions of one kind are compared as integers.
+A write's answer enters at once, and the watch may then only move a key forward. So no read goes back
+behind a write of ours. Resource versions of one kind are compared as integers.
 """
 
 from collections.abc import Callable, Collection, Hashable, Iterable
