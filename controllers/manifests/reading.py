@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path as FilePath
 from typing import Any, NamedTuple
 
-from controllers.manifests import documents
-from controllers.manifests.documents import MAX_BYTES, Document, Unreadable
+from controllers.manifests.documents import Document, Unreadable
+from controllers.manifests.parsing import MAX_BYTES, parse
 from controllers.rbg.render.problems import Path, Problem
 from runtime.objects import Json
 
@@ -73,7 +73,7 @@ def read(names: Sequence[str]) -> Input:
     for name in dict.fromkeys(file for given in names for file in _files(given)):
         label = _label(name)
         try:
-            found.documents.extend(documents.parse(label, _text(name)))
+            found.documents.extend(parse(label, _text(name)))
         except Unreadable as error:
             found.errors.append(Finding(label, error.line, "error", str(error)))
     for document in found.documents:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from controllers.manifests import documents, writing
+from controllers.manifests import parsing, writing
 from controllers.manifests.documents import Document, Place, Unreadable
 from controllers.rbg.render.problems import Path
 from runtime.objects import Json
@@ -28,7 +28,7 @@ def rewrite(source: Document, values: list[tuple[Json, Origin]]) -> list[str]:
 
 def _means(text: str, value: Json) -> bool:
     try:
-        return [document.value for document in documents.parse("", text)] == [value]
+        return [document.value for document in parsing.parse("", text)] == [value]
     except Unreadable:
         return False
 

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from controllers.api import labels
-from controllers.manifests import documents, reading
+from controllers.manifests import parsing, reading
 from controllers.manifests.migration import migrate
 from tests.support.command_line import understudy
 from tests.support.objects import template
@@ -229,6 +229,6 @@ def test_a_field_of_any_shape_is_converted_or_refused_with_a_cause(path, junk):
     for step in path[:-1]:
         inner = inner[step]
     inner[path[-1]] = junk
-    (document,) = documents.parse("f", yaml.dump(damaged, Dumper=yaml.CSafeDumper))
+    (document,) = parsing.parse("f", yaml.dump(damaged, Dumper=yaml.CSafeDumper))
     result = migrate(reading.Input([document], [reading.Manifest(document, (), document.value)], []))
     assert bool(result.text) != any(finding.level == "error" for finding in result.findings)

@@ -7,7 +7,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from controllers.manifests import documents, writing
+from controllers.manifests import documents, parsing, writing
 from controllers.manifests.reading import read
 
 CLEAN = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: a\ndata:\n  text: |\n    é 😀\n    two\n"
@@ -44,13 +44,13 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, data):
 def test_json_strings_keep_what_yaml_would_fold_or_refuse():
     value = {"a": "\x7f \x85 \u2028 😀 \\ud83d\\ude00"}
     for ensure_ascii in (True, False):
-        assert documents.parse("", json.dumps(value, ensure_ascii=ensure_ascii))[0].value == value
+        assert parsing.parse("", json.dumps(value, ensure_ascii=ensure_ascii))[0].value == value
 
 
 def test_too_many_values_are_refused(monkeypatch):
-    monkeypatch.setattr(documents, "MAX_VALUES", 10)
+    monkeypatch.setattr(parsing, "MAX_VALUES", 10)
     with pytest.raises(documents.Unreadable, match="more than 10 values"):
-        documents.parse("", str(list(range(10))))
+        parsing.parse("", str(list(range(10))))
 
 
 def test_a_stream_of_json_objects_keeps_its_lines(tmp_path):
@@ -80,12 +80,12 @@ def test_a_stream_of_json_objects_keeps_its_lines(tmp_path):
     ids=lambda each: str(each)[:12],
 )
 def test_scalars_mean_what_they_mean_to_kubectl(text, value):
-    parsed = documents.parse("", f"a: {text}\n")[0].value["a"]
+    parsed = parsing.parse("", f"a: {text}\n")[0].value["a"]
     assert (parsed, type(parsed)) == (value, type(value))
 
 
 def test_anchors_and_merges_point_at_where_they_are_written():
-    (document,) = documents.parse("", "a: &base\n  x: 1\n  z: 1\nb:\n  z: 2\n  <<: *base\nc: *base\n")
+    (document,) = parsing.parse("", "a: &base\n  x: 1\n  z: 1\nb:\n  z: 2\n  <<: *base\nc: *base\n")
     assert document.value["b"] == {"x": 1, "z": 2}
     assert [document.line_of(path) for path in [("b", "x"), ("b", "z"), ("c", "z"), ("b", "none")]] == [
         2,
@@ -107,7 +107,7 @@ DEEP_ALIASES = "a0: &a0 []\n" + "".join(f"a{n}: &a{n} [*a{n - 1}]\n" for n in ra
         ("[" * 100_000, 1, "nest"),
         ('{"a":' * 100_000, 1, "levels deep"),
         ("a: &loop [*loop]", 1, "no anchor"),
-        ("#" * (documents.MAX_BYTES + 1), 0, "larger than 16 MiB"),
+        ("#" * (parsing.MAX_BYTES + 1), 0, "larger than 16 MiB"),
         ("a:\n\tb: 1\n", 2, "plain spaces"),
         ("a: 1\nb:\xa02\nc: 3\n", 3, "non-breaking"),
         ("```yaml\na: 1\n```\n", 1, "Markdown"),
@@ -139,4 +139,4 @@ VALUES = st.recursive(
 @given(st.dictionaries(TEXT, VALUES, min_size=1, max_size=3))
 def test_what_is_written_reads_back_the_same(value):
     text = writing.dump(value)
-    assert documents.parse("", text)[0].value == value == yaml.load(text, yaml.CSafeLoader)
+    assert parsing.parse("", text)[0].value == value == yaml.load(text, yaml.CSafeLoader)
