@@ -1,6 +1,9 @@
 """Groups for the tests of the group controller, on the fake cluster and the real one alike."""
 
+from collections import Counter
+
 from controllers.api import labels
+from runtime.testing.recorder import is_serving
 from tests.support.objects import template
 from tests.support.specs import leader_worker, manifest, standalone
 
@@ -45,10 +48,5 @@ def policy(roles, name="demo", **strategy):
 
 def ready_instances(pods, size):
     """The names of the instances that have `size` Ready pods, from pods as dicts."""
-    counts = {}
-    for pod in pods:
-        conditions = {each["type"]: each["status"] for each in pod.get("status", {}).get("conditions", ())}
-        if conditions.get("Ready") == "True" and "deletionTimestamp" not in pod["metadata"]:
-            name = pod["metadata"]["labels"][labels.INSTANCE_NAME]
-            counts[name] = counts.get(name, 0) + 1
+    counts = Counter(pod["metadata"]["labels"][labels.INSTANCE_NAME] for pod in pods if is_serving(pod))
     return sorted(name for name, count in counts.items() if count == size)

@@ -6,10 +6,10 @@ import yaml
 
 from controllers.api import labels
 from tests.support import condition, eventually, is_serving, names, together, uids
+from tests.support.groups import GROUPS
 from tests.support.paths import ROOT, UPSTREAM, needs_upstream
 from tests.support.specs import variables
 
-GROUPS = "rolebasedgroups"
 CHECKS = {}
 
 

@@ -2,6 +2,7 @@
 
 from controllers.api import labels
 from tests.support import condition, eventually, is_serving, template, together
+from tests.support.groups import GROUPS
 from tests.support.specs import (
     allocates,
     component,
@@ -13,7 +14,6 @@ from tests.support.specs import (
     variables,
 )
 
-GROUPS = "rolebasedgroups"
 ZONE = "topology.kubernetes.io/zone"
 GANG = {labels.GANG: "true"}
 
