@@ -74,7 +74,7 @@ class Api:
                 method, path, data=data, params=params, headers=headers
             ) as reply:
                 content = await reply.read()
-            # A kind's watch cache answers 429 while it starts. A refused eviction is a real answer.
+            # A 429 usually means that the kind is not cached yet. For an eviction it is the answer.
             if reply.status != 429 or path.endswith("/eviction"):
                 break
             await anyio.sleep(0.25)
