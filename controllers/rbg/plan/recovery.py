@@ -69,6 +69,9 @@ def _heal(role: RolePass, instance: Instance) -> None:
             return _finish_eviction(role, instance)
         if _rebuild_after_backoff(role, instance, cause):
             return None
+        if instance.running and instance.size > 1 and not instance.served:
+            # It came up in spite of the restart. Each rebuild would only repeat that, for ever.
+            return _forgive_restarts(role, instance)
     elif instance.whole or blueprint:
         _forgive_restarts(role, instance)
         if blueprint and not instance.whole:

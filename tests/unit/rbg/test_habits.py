@@ -3,6 +3,7 @@
 import pytest
 
 from controllers.api import labels
+from runtime.testing.pods import READY_DELAY
 from tests.support import specs
 from tests.support.groups import GROUPS, STATELESS, pod_template, policy, role
 
@@ -78,3 +79,17 @@ async def test_a_lasting_refusal_to_change_a_pod_stalls_the_group_until_it_ends(
         assert len(scene.ready()) == 4 and fault.hits < 15
     await fake.advance(60)
     assert scene.is_true("Ready") and not scene.is_true("Stalled") and scene.counts() == (2, 2, 2)
+
+
+async def test_a_worker_that_restarts_once_in_every_start_does_not_keep_its_instance_down(scene, fake):
+    await scene.apply(role(size=2, pod=pod_template(annotations={READY_DELAY: "20"})), wait=5)
+    for _ in range(2):
+        fake.crash("demo-engine-0-1")
+        await fake.advance(5)
+    before = scene.uids()
+    await fake.advance(600)
+    assert scene.is_true("Ready") and scene.replaced(before) == []
+
+    fake.crash("demo-engine-0-1")
+    await fake.advance(60)
+    assert scene.replaced(before) == sorted(before)
