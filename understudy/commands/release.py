@@ -26,10 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 async def run(args: argparse.Namespace) -> int:
     from controllers.surge.release import Release
     from runtime.clock import Clock
-    from runtime.errors import SetupError
 
-    if args.namespaces == []:  # such as an unset shell variable, which must not come to mean all
-        raise SetupError("--namespace is empty")
     changes: list[Change] = []
     report = partial(_report, changes, " (dry run)" if args.dry_run else "")
     async with options.connect(args) as connection:

@@ -123,7 +123,7 @@ async def test_release_undoes_every_surge_and_stops_no_serving_pod(new_world, op
     assert names(await world.list("poddisruptionbudgets")) == ["bare", "web"]
     assert "finalizers" not in (await world.get("rolebasedgroups", "llm"))["metadata"]
     assert await understudy(world.kubeconfig, "release") == (0, "Nothing to release.\n", "")
-    assert (await understudy(world.kubeconfig, "release", "-n", ""))[0] == 1
+    assert (await understudy(world.kubeconfig, "release", "-n", ""))[0] == 2
 
 
 async def test_with_only_roles_surge_says_what_it_lacks(new_world, operators):
