@@ -44,7 +44,7 @@ from runtime.schema import Rule
 from runtime.store import Index
 
 OPT_IN = "understudy.dev/surge"
-"""Annotation on a PDB, a workload or a Namespace. Its value is a `Mode`."""
+"""Annotation whose value is a `Mode`. PDBs, workloads and Namespaces can carry it."""
 DEADLINE = "understudy.dev/surge-deadline"
 """Annotation in the same places: how long to wait for a replacement, such as `45m`."""
 HELD_FROM = "understudy.dev/held-from"

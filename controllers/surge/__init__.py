@@ -1,1 +1,1 @@
-"""Starts a replacement before a drain takes a pod."""
+"""Gets drains past exhausted budgets, by having the new pod available before the old one is evicted."""

@@ -1,4 +1,4 @@
-"""A group's `Surging` condition: spares are up for a drain, or why there can be none."""
+"""A group's `Surging` condition, which sums up its Surges and what keeps it from having a spare."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -34,7 +34,7 @@ def state_of(
     names = ", ".join(budget.metadata.name for budget in budgets)
     lost = (
         f"Understudy keeps no PodDisruptionBudget of its own for the roles that {names} selects. That one "
-        "counts pods, so a drain can take a pod from each of several instances and break them all."
+        "counts pods, so each eviction that it allows can cost a different whole instance."
         if budgets and choice.mode is Mode.ENABLED
         else ""
     )
