@@ -93,3 +93,12 @@ async def test_a_worker_that_restarts_once_in_every_start_does_not_keep_its_inst
     fake.crash("demo-engine-0-1")
     await fake.advance(60)
     assert scene.replaced(before) == sorted(before)
+
+
+async def test_a_patch_that_meets_a_namesake_of_its_object_stalls_nothing(scene, fake):
+    await scene.apply(role())
+    stale = 'Pod "demo-engine-0" is invalid: metadata.uid: Invalid value: "1": field is immutable'
+    for kind in ("pods", "services"):
+        fake.faults.refuse(422, stale, verb="patch", kind=kind)
+    await scene.apply(role(replicas=2, pod=pod_template("engine:2")))
+    assert scene.condition("Stalled") is None and scene.counts() == (2, 2, 2)
