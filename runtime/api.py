@@ -65,7 +65,7 @@ class Api:
         self.may_write: Callable[[], bool] = lambda: True
         self._transport = transport
         self._clock = clock
-        self._budget = budget
+        self.budget = budget
         self._level_names: dict[str, str] = {}
         self._level_lookup = anyio.Lock()
         self._next_level_lookup = float("-inf")
@@ -133,7 +133,7 @@ class Api:
     async def _send_once(self, caller: Caller, verb: str, resource: str, request: Request) -> bytes:
         labels = (caller.name, verb, resource)
         asked = self._clock.monotonic()
-        ticket = await self._budget.acquire(caller.name, urgent=caller.urgent) if caller.budgeted else None
+        ticket = await self.budget.acquire(caller.name, urgent=caller.urgent) if caller.budgeted else None
         error = None
         try:
             # Checked after every wait, so that no write starts late.
@@ -147,7 +147,7 @@ class Api:
             error = errors.from_response(response)
         finally:
             if ticket is not None:
-                self._budget.release(ticket, overloaded=_throttle_cause(error) == "overload")
+                self.budget.release(ticket, overloaded=_throttle_cause(error) == "overload")
         await self._note_refusal(labels, response, error)
         raise error
 

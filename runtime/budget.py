@@ -23,9 +23,14 @@ class Budget:
         self._urgent: OrderedDict[str, deque[asyncio.Future[None]]] = OrderedDict()
         self._ordinary: OrderedDict[str, deque[asyncio.Future[None]]] = OrderedDict()
 
+    @property
+    def saturated(self) -> bool:
+        """Requests are waiting for a slot."""
+        return bool(self._urgent or self._ordinary)
+
     async def acquire(self, controller: str, *, urgent: bool = False) -> int:
         """Waits for a slot, and returns the ticket to release it with."""
-        if self._urgent or self._ordinary or not self._take_slot():
+        if self.saturated or not self._take_slot():
             turn = asyncio.get_running_loop().create_future()
             (self._urgent if urgent else self._ordinary).setdefault(controller, deque()).append(turn)
             try:

@@ -95,9 +95,12 @@ class Queue:
         # uvloop gives no timer handle for less than a millisecond.
         self._timers[key] = self._loop.call_later(max(delay, 0.001), self._due, key)
 
-    async def wait(self) -> None:
-        """Returns when `take` has something to give."""
-        while not any(self._waiting.values()):
+    def has(self, least: Priority) -> bool:
+        """Whether `take` has something to give, of that priority or above."""
+        return any(line for priority, line in self._waiting.items() if priority >= least)
+
+    async def wait(self, least: Priority = Priority.BACKLOG) -> None:
+        while not self.has(least):
             self._arrival.clear()
             await self._arrival.wait()
 

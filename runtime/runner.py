@@ -36,7 +36,6 @@ class Runner:
         self._triggers = Triggers(controller, shared.cache, self.queue)
         self._history = WriteHistory(shared.clock)
         self._doubts: dict[Key, set[Target]] = {}
-        self._workers = asyncio.Semaphore(controller.workers)
         self._dispatching = anyio.CancelScope()
         self._metrics = metrics = shared.metrics.reconcile
         self._seconds = metrics.seconds.labels(controller.name)
@@ -67,28 +66,42 @@ class Runner:
         with self._triggers.subscribed(), watches.on_recovery(self.controller, resync):
             resync()
             self.started = True
-            while True:
-                await self._workers.acquire()
-                await self.queue.wait()
-                await watches.until_current(self.controller)
-                passes.start_soon(self._work, self.queue.take())
+            async with anyio.create_task_group() as pools:
+                pools.start_soon(self._run_pool, passes, Priority.BACKLOG)
+                if any(watch.urgent for watch in self.controller.watches):
+                    pools.start_soon(self._run_pool, passes, Priority.URGENT)  # never full of other work
 
-    async def _work(self, work: Work) -> None:
+    async def _run_pool(self, passes: TaskGroup, least: Priority) -> None:
+        workers = asyncio.Semaphore(self.controller.workers)
+        while True:
+            await workers.acquire()
+            await self.queue.wait(least)
+            await self._shared.watches.until_current(self.controller)
+            if self.queue.has(least):
+                passes.start_soon(self._work, self.queue.take(), workers)
+            else:
+                workers.release()
+
+    async def _work(self, work: Work, workers: asyncio.Semaphore) -> None:
         loop = asyncio.get_running_loop()
-        released = False
+        is_worker = True
 
-        def release() -> None:
-            nonlocal released
-            if not released:
-                released = True
-                self._workers.release()
+        def step_aside() -> None:
+            nonlocal is_worker, timer
+            # While requests queue, every pass is slow, and more passes would only make them slower.
+            if self._shared.api.budget.saturated:
+                timer = loop.call_later(SLOW_PASS, step_aside)
+            else:
+                is_worker = False
+                workers.release()
 
-        slow = loop.call_later(SLOW_PASS, release)
+        timer = loop.call_later(SLOW_PASS, step_aside)
         try:
             await self._pass(work)
         finally:
-            slow.cancel()
-            release()
+            timer.cancel()
+            if is_worker:
+                workers.release()
 
     async def _pass(self, work: Work) -> None:
         shared, controller, key = self._shared, self.controller, work.key

@@ -10,6 +10,7 @@ from runtime import errors
 from runtime.controller import Watch
 from runtime.manager import STOP_SECONDS
 from runtime.runner import SLOW_PASS
+from runtime.tasks import for_each
 from tests.support.things import A, Note, Spy, Thing, controller, note, set_value, thing
 
 
@@ -194,3 +195,26 @@ async def test_a_stop_starts_no_pass_and_gives_those_under_way_a_while(fake, spy
 async def test_two_controllers_cannot_share_a_name(fake, spy):
     with pytest.raises(errors.SetupError, match="two controllers are named things"):
         fake.start(controller(spy), controller(spy))
+
+
+async def test_a_slow_server_does_not_make_passes_pile_up_or_hold_back_an_urgent_one(fake):
+    running, most, began = set(), [], {}
+
+    async def reconcile(ctx, obj):
+        began.setdefault(obj.metadata.name, fake.clock.monotonic())
+        running.add(obj.key)
+        most.append(len(running))
+        await for_each(range(40), lambda _: ctx.client.get(Thing, obj.key))
+        running.discard(obj.key)
+
+    for number in range(30):
+        fake.create(thing(f"t{number:02}"))
+    fake.faults.delay(1, verb="get", kind=Thing, times=None)
+    alarm = Watch(Note, keys=lambda cache, obj: [obj.key], urgent=lambda old, new: True)
+    fake.start(controller(reconcile, watches=[alarm], workers=8))
+    await anyio.sleep(3 * SLOW_PASS)
+    assert max(most) == 8
+    fake.create(note("t29"))
+    raised = fake.clock.monotonic()
+    await fake.advance(100)
+    assert (began["t29"], len(began)) == (raised, 30)
