@@ -244,3 +244,9 @@ class RoleBasedGroup(Object, frozen=True):
 
     spec: GroupSpec
     status: GroupStatus = GroupStatus()
+
+    @property
+    def observed(self) -> bool:
+        """Whether the status is about the present spec and switches."""
+        seen = self.status.observed_generation, self.status.observed_switches
+        return seen == (self.metadata.generation, labels.switches(self.metadata.annotations))

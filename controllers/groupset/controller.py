@@ -10,7 +10,8 @@ from controllers.api import labels
 from controllers.api.group import RoleBasedGroup
 from controllers.api.group_status import READY, ROLLING_UPDATE, STALLED
 from controllers.api.groupset import RoleBasedGroupSet
-from controllers.groupset.plan import Plan, Update, is_observed, is_ready, is_settled, plan, serves_nothing
+from controllers.api.ownership import is_left_by_predecessor
+from controllers.groupset.plan import Plan, Update, is_ready, is_settled, plan, serves_nothing
 from runtime import errors
 from runtime.cache import Cache
 from runtime.children import difference
@@ -50,7 +51,7 @@ def _sets_of(cache: Cache, group: RoleBasedGroup) -> Iterator[Key]:
 
 
 def _stall(group: RoleBasedGroup) -> Condition | None:
-    return group.status.condition(STALLED) if group.status.is_true(STALLED) and is_observed(group) else None
+    return group.status.condition(STALLED) if group.status.is_true(STALLED) and group.observed else None
 
 
 async def _reconcile(ctx: Context, groupset: RoleBasedGroupSet) -> float | None:
@@ -73,7 +74,7 @@ async def _reconcile(ctx: Context, groupset: RoleBasedGroupSet) -> float | None:
         refusal = ("GroupRefused", f"the API server refuses a group: {error}")
 
     groups = ctx.cache.owned(RoleBasedGroup, groupset)
-    await _report(ctx, groupset, groups, step, refusal or _blocker(ctx.cache, groups, taken))
+    await _report(ctx, groupset, groups, step, refusal or _blocker(ctx.cache, groupset, groups, taken))
     return REFUSED_RETRY if refusal else None
 
 
@@ -97,11 +98,11 @@ def _operations(update: Update) -> list[Json]:
 
 
 def _blocker(
-    cache: Cache, groups: list[RoleBasedGroup], taken: list[RoleBasedGroup]
+    cache: Cache, groupset: RoleBasedGroupSet, groups: list[RoleBasedGroup], taken: list[RoleBasedGroup]
 ) -> tuple[str, str] | None:
     for wanted in taken:
         holder = cache.get(RoleBasedGroup, wanted.key)
-        if holder and not holder.deleting:
+        if holder and not holder.deleting and not is_left_by_predecessor(holder, groupset):
             name = wanted.metadata.name
             return "NameTaken", f"RoleBasedGroup {name} is not this set's; delete it, or rename the set"
     for group in sorted(groups, key=lambda group: group.metadata.name):

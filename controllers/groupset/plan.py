@@ -26,13 +26,6 @@ class Plan(NamedTuple):
     """The groups that use up the budget."""
 
 
-def is_observed(group: RoleBasedGroup) -> bool:
-    """Whether the group's status is about its present spec and switches."""
-    status, metadata = group.status, group.metadata
-    seen = status.observed_generation, status.observed_switches
-    return seen == (metadata.generation, labels.switches(metadata.annotations))
-
-
 def is_ready(group: RoleBasedGroup) -> bool:
     return not group.deleting and group.status.is_true(READY)
 
@@ -40,7 +33,7 @@ def is_ready(group: RoleBasedGroup) -> bool:
 def is_settled(group: RoleBasedGroup) -> bool:
     """Ready, and as far along as it will go. A paused or partitioned rollout has no running clock."""
     moving = any(role.progress and role.progress.since for role in group.status.role_statuses)
-    return is_observed(group) and is_ready(group) and not moving and not group.status.is_true(STALLED)
+    return group.observed and is_ready(group) and not moving and not group.status.is_true(STALLED)
 
 
 def plan(groupset: RoleBasedGroupSet, owned: Sequence[RoleBasedGroup]) -> Plan:

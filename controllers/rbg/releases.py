@@ -44,8 +44,7 @@ def standing(group: RoleBasedGroup) -> tuple[State, str]:
     status, name = group.status, group.metadata.name
     if group.deleting:
         return State.STALLED, f"{name} is being deleted"
-    seen = status.observed_generation, status.observed_switches
-    if seen != (group.metadata.generation, labels.switches(group.metadata.annotations)):
+    if not group.observed:
         return State.UNDER_WAY, f"Waiting for the operator to see the latest change to {name}"
     ready, rolling, stalled = map(status.condition, (READY, ROLLING_UPDATE, STALLED))
     if stalled and stalled.status == "True":

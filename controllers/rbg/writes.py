@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from controllers.api.core import Pod
 from controllers.api.group import RoleBasedGroup
+from controllers.api.ownership import is_left_by_predecessor
 from controllers.api.surge import SPARE_FOR
 from controllers.rbg.plan import PatchPod, Plan, Stall
 from controllers.rbg.refusals import NAME_POLL, Refusal, Refusals, is_refusal
@@ -137,9 +138,8 @@ class PodWriter:
 
 
 def _report_holder(group: RoleBasedGroup, holder: Pod, plan: Plan) -> None:
-    name, owner = holder.metadata.name, holder.controller
-    of_predecessor = owner and (owner.kind, owner.name) == (group.resource.kind, group.metadata.name)
-    if holder.deleting or of_predecessor:
+    name = holder.metadata.name
+    if holder.deleting or is_left_by_predecessor(holder, group):
         plan.unready.append(f"waiting for an earlier pod {name} to go")
     else:
         message = f"Pod {name} already exists and belongs to someone else; delete it, or rename the group"

@@ -2,6 +2,7 @@
 
 from controllers.api import labels
 from controllers.api.group import RoleBasedGroup
+from controllers.api.ownership import is_left_by_predecessor
 from controllers.rbg.refusals import is_refusal
 from controllers.rbg.render import Invalid, Problem
 from runtime import errors
@@ -21,7 +22,7 @@ async def ensure(ctx: Context, group: RoleBasedGroup, wanted: Object) -> None:
     try:
         await ctx.ensure(group, wanted)
     except errors.NameTaken as error:
-        if _belongs_to_predecessor(ctx.cache.get(type(wanted), wanted.key), group):
+        if is_left_by_predecessor(ctx.cache.get(type(wanted), wanted.key), group):
             failure = errors.Failure(409, "Conflict", f"{kind} {name} of a deleted group has yet to go")
             raise errors.Conflict(failure) from error
         remedy = f"delete or rename that {kind}, since the group makes its own, or rename the group"
@@ -30,9 +31,3 @@ async def ensure(ctx: Context, group: RoleBasedGroup, wanted: Object) -> None:
         if not is_refusal(error):
             raise
         raise Invalid(Problem((), f"Invalid{kind}", error.message)) from error
-
-
-def _belongs_to_predecessor(holder: Object | None, group: RoleBasedGroup) -> bool:
-    """The garbage collector will remove such an object, so nobody has to act."""
-    owner = holder.controller if holder else None
-    return owner is not None and (owner.kind, owner.name) == (group.resource.kind, group.metadata.name)

@@ -167,6 +167,16 @@ async def test_a_taken_name_is_never_adopted(fake):
     assert status(fake).is_true("Ready") and not status(fake).is_true("Stalled")
 
 
+async def test_a_set_made_again_at_once_waits_for_its_predecessors_groups_without_stalling(fake):
+    await running(fake, groupset(web()))
+    with fake.faults.delayed_watches(GROUPS):
+        fake.delete(SETS, "fleet")
+        fake.create(groupset(web()))
+        await fake.advance(1)
+    await fake.advance(60)
+    assert status(fake).is_true("Ready") and status(fake).condition("Stalled") is None
+
+
 async def test_a_refusal_stalls_and_clears_by_itself(fake):
     with fake.faults.refuse(403, "exceeded quota", verb="create", kind=RoleBasedGroup, times=None):
         await running(fake, groupset(web(), replicas=1))
