@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 
+from controllers.api.adapter import ADAPTERS_BY_GROUP, claimants
 from controllers.api.core import Node, Pod, cluster_key
 from controllers.api.durations import parse_duration
 from controllers.api.group import RoleBasedGroup
@@ -76,6 +77,7 @@ class GroupReconciler:
         await self._report(ctx, group, plan, refusals, outdated=plan.outdated or (None if creates else {}))
         if not _is_being_deleted(ctx, group):
             self._announce(ctx, group, plan)
+            _warn_of_lost_adapters(ctx, accepted)
             writer = self._writer
             refused = writer.refusals, writer.spare_refusals
             await writer.write(ctx, group.metadata.generation, creates, plan.deletes, plan.patches)
@@ -172,6 +174,20 @@ async def _keep_budget(
         reason = error.reason if isinstance(error, Invalid) else "WriteRefused"
         plan.stalls.append(Stall(reason, str(error)))
         plan.wake_by(ctx.now().timestamp() + LONGEST_RETRY)
+
+
+def _warn_of_lost_adapters(ctx: Context, accepted: Accepted) -> None:
+    """Deleting an adapter can scale a role in, though nobody has edited the group."""
+    group = accepted.group
+    adapters = ctx.cache.find(ADAPTERS_BY_GROUP, group.key)
+    for role in group.spec.roles if group.observed else ():
+        was, now = group.status.role(role.name), accepted.replicas[role.name]
+        if was and was.desired_replicas > now and not claimants(group, role, adapters):
+            message = (
+                f'role "{role.name}" has no scaling adapter, so it shrinks from {was.desired_replicas} '
+                f"to its own {now} replicas"
+            )
+            ctx.event(group, "ScaledInWithoutAdapter", message, warning=True)
 
 
 def _stored_roles(group: RoleBasedGroup) -> list[RoleStatus]:
