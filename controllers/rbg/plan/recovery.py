@@ -140,7 +140,7 @@ def _forgive_restarts(role: RolePass, instance: Instance) -> None:
 
 
 def _set_gates(role: RolePass, instance: Instance, blueprint: Blueprint | None) -> None:
-    """Opens the gates when every pod runs, so that one unready worker takes its leader out of service."""
+    """Opens the gates when every pod runs, so that the leader gets no traffic while a worker is down."""
     # A lone pod's own readiness says it all, and must not depend on this process being up.
     all_open = instance.running or (instance.size == 1 and not instance.restarting)
     awaited = set() if all_open or instance.served or blueprint is None else _awaited_slots(blueprint)

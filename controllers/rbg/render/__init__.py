@@ -9,7 +9,7 @@ from controllers.rbg.render.fields import misspelt_fields
 from controllers.rbg.render.inplace import PodChange, change
 from controllers.rbg.render.pods import PodMaker, PodOrder
 from controllers.rbg.render.previews import preview, samples
-from controllers.rbg.render.problems import Invalid, Problem, near_miss
+from controllers.rbg.render.problems import Invalid, Problem
 from controllers.rbg.render.resolution import Resolved, resolve
 from controllers.rbg.render.revisions import restore, stored_spec
 
@@ -24,7 +24,6 @@ __all__ = [
     "Slot",
     "change",
     "misspelt_fields",
-    "near_miss",
     "preview",
     "resolve",
     "restore",
