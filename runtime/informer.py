@@ -23,6 +23,8 @@ ECHO_LIMIT = 10.0
 """A watch that owes us the echo of our own write may be silent only this long."""
 CATCH_UP_SECONDS = 1
 LONGEST_RETRY = 5.0
+OPTIONAL_RETRY = 30.0
+"""Seconds between looks for an optional kind that is missing or forbidden."""
 
 log = structlog.get_logger()
 
@@ -50,7 +52,7 @@ class Informer(Generic[T]):
         on_undecodable: Callable[[Object, str], None] = lambda obj, why: None,
         caller: Caller = Caller("cache"),
         fields: str = "",
-        longest_retry: float = LONGEST_RETRY,
+        optional: bool = False,
     ) -> None:
         self._resource = store.kind.resource
         self.problem: str | None = f"{self._resource} are not listed yet"
@@ -67,7 +69,7 @@ class Informer(Generic[T]):
         self._on_undecodable = on_undecodable
         self._caller = caller
         self._selectors = listing.selecting(store.kind.selector, fields)
-        self._longest_retry = longest_retry
+        self._optional = optional
         self._decode = nesting.decoder(store.kind)
         self._must_list = True
         self._owed = 0
@@ -113,10 +115,11 @@ class Informer(Generic[T]):
         self._metrics.restarts.labels(self._resource.plural, "expired" if expired else "error").inc()
         problem = self._explain(verb, error)
         if problem != self.problem:
-            log.log(20 if expired else 30, "watch interrupted", problem=problem)
+            routine = expired or (self._optional and isinstance(error, errors.NotFound))
+            (log.info if routine else log.warning)("watch interrupted", problem=problem)
         refused = isinstance(error, errors.NotFound | errors.Forbidden)
         self._report(problem, unavailable=refused)
-        longest = self._longest_retry if refused else LONGEST_RETRY
+        longest = OPTIONAL_RETRY if refused and self._optional else LONGEST_RETRY
         wait = backoff(failures, first=0.1, longest=longest) * random.uniform(0.8, 1)
         await anyio.sleep(max(wait, error.retry_after if isinstance(error, errors.ApiError) else 0))
 

@@ -85,6 +85,7 @@ class Runner:
     async def _work(self, work: Work, workers: asyncio.Semaphore) -> None:
         loop = asyncio.get_running_loop()
         is_worker = True
+        timer: asyncio.TimerHandle
 
         def step_aside() -> None:
             nonlocal is_worker, timer

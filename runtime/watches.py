@@ -14,12 +14,10 @@ from runtime.api import Api
 from runtime.cache import Cache
 from runtime.controller import Controller
 from runtime.events import Recorder
-from runtime.informer import LONGEST_RETRY, Informer
+from runtime.informer import Informer
 from runtime.objects import Object
 from runtime.store import Store
 
-OPTIONAL_RETRY = 30.0
-"""Seconds between looks for an optional kind that is missing or forbidden."""
 OPTIONAL_PATIENCE = 30.0
 """How long an optional kind alone may hold controllers up, as when its conversion webhook is down."""
 
@@ -120,7 +118,7 @@ class Watches:
                 self._metrics,
                 on_state=partial(self._state_changed, kind, scope),
                 on_undecodable=partial(self._report_undecodable, kind),
-                longest_retry=LONGEST_RETRY if required else OPTIONAL_RETRY,
+                optional=not required,
             )
             for scope in scopes
         ]

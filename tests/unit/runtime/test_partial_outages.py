@@ -3,9 +3,9 @@
 from contextlib import contextmanager
 
 from runtime.controller import Watch
+from runtime.informer import OPTIONAL_RETRY
 from runtime.manager import Settings
 from runtime.testing.fake.refusals import Refusal
-from runtime.watches import OPTIONAL_RETRY
 from tests.support.things import Note, Spy, Thing, controller, thing
 
 

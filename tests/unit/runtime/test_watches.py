@@ -5,10 +5,9 @@ import pytest
 
 from runtime import listing
 from runtime.controller import Watch
-from runtime.informer import ECHO_LIMIT, SILENCE_LIMIT
+from runtime.informer import ECHO_LIMIT, OPTIONAL_RETRY, SILENCE_LIMIT
 from runtime.manager import Manager
 from runtime.objects import Object, Resource
-from runtime.watches import OPTIONAL_RETRY
 from tests.support.things import A, Note, Spy, Thing, controller, set_value, started, thing
 
 
