@@ -49,6 +49,9 @@ class LocalCluster:
         self.authority = Authority(self.workspace.directory)
         self.serving = self.authority.issue("localhost")
         self._port = self.workspace.reserve_port()
+        # A webhook's Service has an address that is not on this machine. Go sends all but loopback here.
+        closed = f"http://127.0.0.1:{self.workspace.reserve_port()}"
+        self._no_way_out = {"HTTPS_PROXY": closed, "HTTP_PROXY": closed, "NO_PROXY": "", "no_proxy": ""}
         self.server = f"https://127.0.0.1:{self._port}"
         self.audit = audit.AuditLog(self.workspace.directory / "audit.jsonl")
         self.token = self._tokens[ADMIN]
@@ -254,7 +257,7 @@ class LocalCluster:
 
     def _run(self, program: str, *flags: str) -> None:
         # Memory is traded for CPU, which the control plane shares with whatever is being tested.
-        env = {"GOGC": "300"}
+        env = {"GOGC": "300", **self._no_way_out}
         self.processes[program] = self.workspace.spawn(program, [self.bin / program, *flags], env)
 
     def _write(self, name: str, content: Json) -> Path:

@@ -13,7 +13,7 @@ import anyio
 import pytest
 
 from runtime.testing import tools
-from tests.support import eventually, pod
+from tests.support import ApiError, eventually, pod
 from tests.support.operators import UNDERSTUDY
 from tests.support.processes import processes_using
 
@@ -27,6 +27,32 @@ async def test_only_known_users_get_in_and_only_as_far_as_rbac_says(cluster):
         assert response.status == 401
     stranger = cluster.user_kubeconfig("stranger")
     assert "Forbidden" in await cluster.kubectl("get", "pods", kubeconfig=stranger, check=False)
+
+
+async def test_a_webhook_behind_a_service_is_never_dialled(world):
+    port = world.cluster.workspace.reserve_port()
+    spec = {"type": "ExternalName", "externalName": "localhost"}
+    await world.create({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "hook"}, "spec": spec})
+    hook = {
+        "name": "hook.example.com",
+        "clientConfig": {"service": {"namespace": world.namespace, "name": "hook", "port": port}},
+        "rules": [
+            {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]}
+        ],
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": world.namespace}},
+        "sideEffects": "None",
+        "admissionReviewVersions": ["v1"],
+    }
+    kind = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration"}
+    await world.create({**kind, "metadata": {"name": world.namespace}, "webhooks": [hook]})
+
+    async def refusal():
+        try:
+            await world.create(pod("p"), dryRun="All")
+        except ApiError as error:
+            return error.message
+
+    assert "proxyconnect tcp: dial tcp 127.0.0.1:" in await eventually(refusal)
 
 
 def test_the_only_open_port_is_the_api_servers_on_loopback(cluster):
