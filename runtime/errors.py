@@ -94,7 +94,7 @@ class NotFound(ApiError):
 
 
 class Conflict(ApiError):
-    """409: the object changed, or is no longer the one with that UID."""
+    """The object changed (409), or is no longer the one with that UID (409, or 422 to a patch or apply)."""
 
 
 class AlreadyExists(Conflict):
@@ -142,6 +142,8 @@ def from_failure(failure: Failure, retry_after: float = 0) -> ApiError:
     error: type[ApiError]
     if failure.reason == "AlreadyExists":
         error = AlreadyExists
+    elif failure.code == 422 and "metadata.uid: Invalid value" in failure.message:
+        error = Conflict  # the server reads a UID guard that meets a namesake as an edit of the UID
     elif "ResourceVersionTooLarge" in causes:
         error = Expired
     elif failure.code == 429 and ("DisruptionBudget" in causes or "admission webhook" in failure.message):

@@ -25,8 +25,6 @@ Subject = TypeVar("Subject", bound=Hashable)
 
 def is_refusal(error: errors.ApiError) -> bool:
     """Whether the server turned down this object, as opposed to being in trouble itself."""
-    if "metadata.uid: Invalid value" in error.message:
-        return False  # a patch has met a namesake of its object, and the cache is about to show it
     webhook_is_down = isinstance(error, errors.ServerError) and "failed calling webhook" in error.message
     return isinstance(error, errors.Invalid | errors.Forbidden) or webhook_is_down
 

@@ -3,7 +3,6 @@
 from controllers.api import labels
 from controllers.api.group import RoleBasedGroup
 from controllers.api.ownership import is_left_by_predecessor
-from controllers.rbg.refusals import is_refusal
 from controllers.rbg.render import Invalid, Problem
 from runtime import errors
 from runtime.cache import Cache
@@ -28,6 +27,4 @@ async def ensure(ctx: Context, group: RoleBasedGroup, wanted: Object) -> None:
         remedy = f"delete or rename that {kind}, since the group makes its own, or rename the group"
         raise Invalid(Problem((), "NameTaken", str(error), remedy)) from error
     except errors.Invalid as error:
-        if not is_refusal(error):
-            raise
         raise Invalid(Problem((), f"Invalid{kind}", error.message)) from error

@@ -98,6 +98,26 @@ async def test_a_write_neither_revives_an_object_nor_lands_on_its_namesake(fake,
     assert fake.get(Thing, "a") == namesake
 
 
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda client, old, changes: client.patch(old, changes),
+        lambda client, old, changes: client.patch(old, changes, strategic=True),
+        lambda client, old, changes: client.apply(old, changes, manager="m"),
+    ],
+    ids=["merge", "strategic", "apply"],
+)
+async def test_meeting_a_namesake_is_a_conflict_and_a_bad_value_is_not(fake, client, write):
+    old = running_pod(fake)
+    await client.delete(old, grace_seconds=0)
+    namesake = running_pod(fake)
+    with pytest.raises(errors.Conflict) as caught:
+        await write(client, old, {"metadata": {"labels": {"tier": "web"}}})
+    assert caught.value.status == 422
+    with pytest.raises(errors.Invalid):
+        await write(client, namesake, {"metadata": {"labels": {"tier": "not a label"}}})
+
+
 async def test_deleting_what_has_gone_spares_its_namesake(fake, replica, client):
     old = fake.create(thing())
     fake.delete(Thing, "a")
