@@ -63,3 +63,7 @@ class CoordinatedPolicy(Object, frozen=True):
 
     spec: PolicySpec
     status: PolicyStatus = PolicyStatus()
+
+
+def rules_in_force(policy: CoordinatedPolicy | None) -> tuple[PolicyRule, ...]:
+    return policy.spec.policies if policy and not policy.deleting else ()

@@ -8,7 +8,7 @@ from controllers.api.core import Node, Pod, cluster_key
 from controllers.api.durations import parse_duration
 from controllers.api.group import RoleBasedGroup
 from controllers.api.group_status import PROGRESS_DEADLINE, RoleStatus
-from controllers.api.policy import CoordinatedPolicy
+from controllers.api.policy import CoordinatedPolicy, rules_in_force
 from controllers.api.surge import is_draining
 from controllers.rbg import status
 from controllers.rbg.acceptance import Acceptance, Accepted, refusal_for
@@ -111,7 +111,7 @@ class GroupReconciler:
             history=history.blueprint,
             status=group.status,
             now=ctx.now().timestamp(),
-            rules=policy.spec.policies if policy and not policy.deleting else (),
+            rules=rules_in_force(policy),
             drains=protection.drains(cache),
             is_draining=lambda node: is_draining(cache.get(Node, cluster_key(node))),
             progress_deadline=deadline,

@@ -22,6 +22,7 @@ from controllers.api.core import (
     cluster_key,
 )
 from controllers.api.group import RoleBasedGroup
+from controllers.api.policy import CoordinatedPolicy
 from controllers.api.surge import Surge
 from controllers.family import is_held, is_live
 from controllers.surge import snapshot
@@ -43,6 +44,7 @@ _KINDS: tuple[type[Object], ...] = (
     Deployment,
     StatefulSet,
     RoleBasedGroup,
+    CoordinatedPolicy,
     PersistentVolumeClaim,
     Surge,
     Namespace,

@@ -18,6 +18,7 @@ from controllers.api.core import (
 )
 from controllers.api.durations import parse_duration
 from controllers.api.group import Role, RoleBasedGroup
+from controllers.api.policy import CoordinatedPolicy, PolicyRule, rules_in_force
 from controllers.api.surge import DEADLINE, RELEASED, USERS_BUDGETS, OptIn, WorkloadReference, opt_in
 from controllers.family import family_of, home_of, is_held, is_kind, is_live, resolve, workload_of
 from runtime.cache import Cache
@@ -37,6 +38,8 @@ class Subject:
     claims: tuple[PersistentVolumeClaim, ...] = ()
     covered: bool = False
     """Its replacement is available, or its instance has been released."""
+    rules: tuple[PolicyRule, ...] = ()
+    """Those of the group's CoordinatedPolicy."""
 
     @property
     def opt_in(self) -> OptIn:
@@ -84,6 +87,7 @@ def subject_of(cache: Cache, pod: Pod, now: datetime) -> Subject:
         covered = family.covers(family.replacements(now).get(pod.metadata.uid), now)
     else:
         covered = isinstance(workload, RoleBasedGroup) and RELEASED in pod.metadata.labels
+    policy = cache.get(CoordinatedPolicy, workload.key) if isinstance(workload, RoleBasedGroup) else None
     return Subject(
         pod,
         reference,
@@ -93,6 +97,7 @@ def subject_of(cache: Cache, pod: Pod, now: datetime) -> Subject:
         cache.get(Namespace, cluster_key(namespace)),
         _claims(cache, namespace, instance_pods(cache, workload, pod) if instance_of(pod) else [pod]),
         covered,
+        rules_in_force(policy),
     )
 
 

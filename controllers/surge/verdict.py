@@ -3,12 +3,12 @@
 from enum import Enum, auto
 from typing import NamedTuple
 
+from controllers.api.budget import budget_of
 from controllers.api.core import Deployment, Pod, PodDisruptionBudget, StatefulSet
 from controllers.api.group import RoleBasedGroup
 from controllers.api.surge import OPT_IN, SPARE_FOR, Mode, is_tied_to_node
 from controllers.family import is_held, is_kind, is_live
 from controllers.surge.subject import Subject
-from runtime.schema import scaled
 
 _SHARED_ACCESS = frozenset({"ReadWriteMany", "ReadOnlyMany"})
 
@@ -74,10 +74,7 @@ def can_move(subject: Subject) -> bool:
     """Whether the role can give up an instance with no spare. A user's PDB is not ours to open."""
     if subject.role is None or subject.replicas < 2 or subject.budgets:
         return False
-    update = subject.role.rolling_update
-    # A role that cannot surge in a rollout always has one instance to give.
-    surges = scaled(update.max_surge, subject.replicas, round_up=True) > 0
-    return not surges or scaled(update.max_unavailable, subject.replicas, round_up=False) > 0
+    return budget_of(subject.role, subject.replicas, subject.rules).max_unavailable > 0
 
 
 def sync_failure(budget: PodDisruptionBudget) -> str | None:

@@ -19,6 +19,7 @@ from controllers.api.core import (
     cluster_key,
 )
 from controllers.api.group import RoleBasedGroup
+from controllers.api.policy import CoordinatedPolicy
 from controllers.api.surge import HELD_FROM, Phase, Surge, drain_signal, is_draining
 from controllers.family import DRAINING_NODES, workload_of
 from controllers.surge.progress import CLUSTER_LIMIT, STILL_CLOSED, SURGES_BY_PHASE, surges_of
@@ -40,6 +41,7 @@ def watches() -> list[Watch[Any]]:
         Watch(Deployment, keys=_for_workload, when=_spec_or_annotations_changed),
         Watch(StatefulSet, keys=_for_workload, when=annotations_changed),
         Watch(RoleBasedGroup, keys=_for_workload, optional=True),
+        Watch(CoordinatedPolicy, keys=_for_policy, when=_spec_or_annotations_changed, optional=True),
         Watch(Namespace, keys=_for_namespace, when=annotations_changed, optional=True),
         Watch(PersistentVolumeClaim, keys=lambda cache, claim: ()),
     ]
@@ -99,6 +101,11 @@ def _for_replica_set(cache: Cache, replica_set: ReplicaSet) -> Iterator[Key]:
 
 def _for_workload(cache: Cache, workload: Object) -> Iterator[Key]:
     return _of_workload(cache, workload.metadata.namespace, workload.metadata.uid)
+
+
+def _for_policy(cache: Cache, policy: CoordinatedPolicy) -> Iterator[Key]:
+    if group := cache.get(RoleBasedGroup, policy.key):
+        yield from _for_workload(cache, group)
 
 
 def _for_namespace(cache: Cache, namespace: Namespace) -> Iterator[Key]:

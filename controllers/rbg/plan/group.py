@@ -1,10 +1,10 @@
 """Plans a whole group: which roles may start, and then each role's steps in order."""
 
 from controllers.api import order
+from controllers.api.budget import budget_of
 from controllers.api.group import Role
 from controllers.api.group_status import RoleStatus
 from controllers.rbg.plan import coordination, progress, recovery
-from controllers.rbg.plan.budget import budget_of
 from controllers.rbg.plan.drains import Spares
 from controllers.rbg.plan.model import Inputs, Memory, Plan
 from controllers.rbg.plan.role import QUIET_SECONDS, RolePass

@@ -6,12 +6,12 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from controllers.api import labels, names, order
+from controllers.api.budget import Budget
 from controllers.api.core import Pod
 from controllers.api.group import Role
 from controllers.api.group_status import InstanceRecord, RoleStatus
 from controllers.api.surge import SPARE_FOR
 from controllers.rbg.plan import marks
-from controllers.rbg.plan.budget import Budget
 from controllers.rbg.plan.instances import Instance, containers_ready
 from controllers.rbg.plan.marks import to_datetime, to_seconds
 from controllers.rbg.plan.model import Inputs, Memory, PatchPod, Plan

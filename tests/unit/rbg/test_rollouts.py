@@ -3,9 +3,9 @@
 import pytest
 
 from controllers.api import labels
+from controllers.api.budget import budget_of
 from controllers.api.core import ControllerRevision
 from controllers.api.group_status import PROGRESS_DEADLINE
-from controllers.rbg.plan.budget import budget_of
 from tests.support import specs
 from tests.support.groups import STATELESS, pod_template, role
 

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis.stateful import run_state_machine_as_test
 
+from controllers.api.budget import Budget
 from controllers.rbg.plan import coordination, recovery, rollout
-from controllers.rbg.plan.budget import Budget
 from tests.support.planner_machine import Machine
 
 
