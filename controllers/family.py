@@ -23,10 +23,6 @@ DRAINING_NODES = Index(Node, lambda node: (True,) if is_draining(node) else ())
 _LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
 
 
-def is_live(pod: Pod) -> bool:
-    return not pod.deleting and not pod.finished
-
-
 def is_kind(reference: OwnerReference | WorkloadReference | None, kind: type[Object]) -> bool:
     """By group too, since other projects have a StatefulSet or a Deployment of their own."""
     if reference is None or reference.kind != kind.resource.kind:
@@ -182,12 +178,12 @@ def family_of(cache: Cache, pod: Pod) -> Family:
     held = [
         other
         for other in cache.find(HELD_PODS, namespace)
-        if is_live(other) and is_held(other) and workload_of(cache, other) == workload
+        if other.live and is_held(other) and workload_of(cache, other) == workload
     ]
     return Family(
         deployment.spec.replicas if deployment else sum(each.spec.replicas for each in replica_sets),
         replica_sets,
-        [own for each in replica_sets for own in cache.owned(Pod, each) if is_live(own)],
+        [own for each in replica_sets for own in cache.owned(Pod, each) if own.live],
         sorted(held, key=lambda other: (Moment.of(other).time, other.metadata.name)),
         frozenset(node.metadata.name for node in cache.find(DRAINING_NODES, True)),
     )

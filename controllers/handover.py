@@ -11,7 +11,7 @@ import msgspec
 
 from controllers.api.core import DELETION_COST, Deployment, Node, Pod, ReplicaSet
 from controllers.api.surge import HELD_AT, HELD_FROM, NUDGED, Surge
-from controllers.family import Family, Moment, family_of, home_of, is_held, is_kind, is_live, ready_since
+from controllers.family import Family, Moment, family_of, home_of, is_held, is_kind, ready_since
 from runtime.cache import Cache
 from runtime.client import Client
 from runtime.objects import Key, Object, OwnerReference
@@ -124,7 +124,7 @@ async def hand_over(
 async def hand_back(cache: Cache, client: Client, key: Key, now: datetime) -> Waiting | None:
     """Ends the hold on the pod with this key, which is also its Surge's. None means nothing is held."""
     pod = cache.get(Pod, key)
-    if pod is None or not is_live(pod) or HELD_FROM not in pod.metadata.annotations:
+    if pod is None or not pod.live or HELD_FROM not in pod.metadata.annotations:
         return None
     step = next_step(cache, pod, now)
     if isinstance(step, Waiting):

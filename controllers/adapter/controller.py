@@ -10,6 +10,7 @@ from controllers.api import names
 from controllers.api.adapter import ADAPTERS_BY_GROUP, ScalingAdapter, replicas_in_force
 from controllers.api.group import Role, RoleBasedGroup
 from controllers.api.group_status import READY, STALLED
+from controllers.api.stalls import set_stalled
 from runtime.cache import Cache
 from runtime.context import Context
 from runtime.controller import Controller, Watch
@@ -133,5 +134,4 @@ async def _report(
         last_scale_time=scaled_at,
         overridden_replicas=overridden,
     )
-    reason, message = (found.reason, found.message) if found.stalled else ("AsExpected", "")
-    await ctx.set_condition(adapter, STALLED, found.stalled, reason, message)
+    await set_stalled(ctx, adapter, (found.reason, found.message) if found.stalled else None)

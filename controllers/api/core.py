@@ -1,7 +1,6 @@
 """The built-in kinds that the controllers read, cut down to the fields that they read."""
 
 from collections.abc import Mapping
-from datetime import datetime
 from sys import intern
 from typing import Self
 
@@ -47,7 +46,6 @@ class StateDetail(Model, frozen=True):
     reason: str = ""
     message: str = ""
     exit_code: int | None = None
-    started_at: datetime | None = None
 
 
 class ContainerState(Model, frozen=True):
@@ -87,6 +85,10 @@ class Pod(Object, frozen=True):
     @property
     def finished(self) -> bool:
         return self.status.phase in ("Failed", "Succeeded")
+
+    @property
+    def live(self) -> bool:
+        return not self.deleting and not self.finished
 
     def compact(self) -> Self:
         """Every pod of the cluster is cached, so one that is no group's keeps only what surge reads."""
@@ -129,7 +131,6 @@ PODS_BY_NODE = Index(Pod, lambda pod: (pod.spec.node_name,) if pod.spec.node_nam
 
 class Taint(Model, frozen=True):
     key: str
-    effect: str = ""
 
 
 class NodeSpec(Model, frozen=True):
@@ -244,7 +245,6 @@ class BudgetStatus(Status, frozen=True):
     current_healthy: int = 0
     desired_healthy: int = 0
     expected_pods: int = 0
-    disrupted_pods: dict[str, datetime] = {}
 
 
 class PodDisruptionBudget(Object, frozen=True):

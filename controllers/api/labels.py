@@ -56,6 +56,9 @@ PORTS = OWN_PREFIX + "ports"
 INSTANCE_READY_GATE = "InstancePodReady"
 IN_PLACE_READY_GATE = "InPlaceUpdateReady"
 
+# A label on nodes.
+HOSTNAME = "kubernetes.io/hostname"
+
 # Labels on a warmup's pods.
 WARMUP_NAME = "workloads.x-k8s.io/warmup-name"
 WARMUP_UID = "workloads.x-k8s.io/warmup-uid"

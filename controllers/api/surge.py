@@ -38,7 +38,7 @@ from typing import Annotated, ClassVar, NamedTuple
 from msgspec import Meta
 
 from controllers.api.core import Node, Pod, PodDisruptionBudget
-from controllers.api.labels import EXCLUSIVE_TOPOLOGY
+from controllers.api.labels import EXCLUSIVE_TOPOLOGY, HOSTNAME
 from runtime.objects import Model, Object, Resource, Status
 from runtime.schema import Rule
 from runtime.store import Index
@@ -141,7 +141,7 @@ def is_draining(node: Node | None) -> bool:
 
 def is_tied_to_node(pod: Pod) -> bool:
     """It must share a node with its group's other pods, so neither it nor a spare can move before them."""
-    return pod.metadata.annotations.get(EXCLUSIVE_TOPOLOGY) == "kubernetes.io/hostname"
+    return pod.metadata.annotations.get(EXCLUSIVE_TOPOLOGY) == HOSTNAME
 
 
 class WorkloadReference(Model, frozen=True):

@@ -11,6 +11,7 @@ from controllers.api.group import RoleBasedGroup
 from controllers.api.group_status import READY, ROLLING_UPDATE, STALLED
 from controllers.api.groupset import RoleBasedGroupSet
 from controllers.api.ownership import is_left_by_predecessor
+from controllers.api.stalls import REFUSED_RETRY, set_stalled
 from controllers.groupset.plan import Plan, Update, is_ready, is_settled, plan, serves_nothing
 from runtime import errors
 from runtime.cache import Cache
@@ -19,9 +20,6 @@ from runtime.context import Context
 from runtime.controller import Controller, Watch
 from runtime.objects import Condition, Json, Key
 from runtime.tasks import for_each
-
-REFUSED_RETRY = 30.0
-"""Seconds between tries at a write that was refused. No watch sees a quota or a policy change."""
 
 
 def controllers(registry: CollectorRegistry) -> list[Controller[Any]]:
@@ -126,8 +124,7 @@ async def _report(
     rolling = bool(step.outdated or (under_way and step.unsettled))
     waiting = f"{step.outdated} to go; waiting for {', '.join(step.unsettled[:3])}" if rolling else ""
 
-    reason, message = stall or ("AsExpected", "")
-    await ctx.set_condition(groupset, STALLED, stall is not None, reason, message)
+    await set_stalled(ctx, groupset, stall)
     await ctx.set_condition(groupset, ROLLING_UPDATE, rolling, "Updating" if rolling else "Updated", waiting)
     # Not Ready between two groups' updates either, or whoever waits for it would leave too early.
     all_ready = ready == len(live) == desired and not rolling and stall is None

@@ -13,11 +13,11 @@ from controllers.api.groupset import RoleBasedGroupSet
 from controllers.api.policy import CoordinatedPolicy
 from controllers.api.profile import EngineRuntimeProfile, ProfileSpec
 from controllers.api.warmup import Warmup
-from controllers.manifests import schemas
+from controllers.manifests import fields, schemas
 from controllers.manifests.decoding import Catalog
 from controllers.manifests.reading import Finding, Manifest
 from controllers.rbg import render
-from controllers.rbg.render import fields, gang, shapes
+from controllers.rbg.render import gang, shapes
 from controllers.rbg.render.meaning import without_nulls
 from controllers.rbg.render.problems import Invalid, Path, Problem, pick_from, quoted
 from runtime.objects import Key
@@ -87,7 +87,7 @@ class _Review:
         self.unresolved: list[Problem] = []
 
     def group(self, group: RoleBasedGroup) -> None:
-        self.errors += render.misspelt_fields(group)
+        self.errors += fields.misspelt_fields(group)
         self._own_annotations(group)
         profiles = profiles_for(group, self._catalog, self._manifest)
         group, profiles = self._without_unknown_profiles(group, profiles)

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from controllers.api.adapter import ADAPTERS_BY_GROUP, claimants, replicas_in_force
 from controllers.api.core import Pod
+from controllers.api.digests import digest
 from controllers.api.group import RoleBasedGroup
 from controllers.rbg.plan import Stall
 from controllers.rbg.plan.census import Census
@@ -18,7 +19,6 @@ from controllers.rbg.provision import Provisioner
 from controllers.rbg.refusals import NAME_POLL, Refusal, Refusals, is_refusal, waits_for_quota
 from controllers.rbg.render import Blueprint, Invalid, Resolved, samples
 from controllers.rbg.render.blueprint import Part
-from controllers.rbg.render.meaning import digest
 from controllers.rbg.revisions import History
 from runtime import errors
 from runtime.context import Context

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from controllers.api.group import RoleBasedGroup
 from controllers.api.group_status import READY, STALLED
 from controllers.api.policy import CoordinatedPolicy
+from controllers.api.stalls import set_stalled
 from controllers.rbg.refusals import LASTING
 from controllers.rbg.render import Invalid, Problem, gang
 from controllers.rbg.render.problems import pick_from, quoted
@@ -41,10 +42,7 @@ async def _reconcile(ctx: Context, policy: CoordinatedPolicy) -> float | None:
     # The group may be further down the same manifest.
     age = (ctx.now() - meta.creation_timestamp).total_seconds() if meta.creation_timestamp else LASTING
     patience = 0 if group else LASTING - age
-    if found and patience <= 0:
-        await ctx.set_condition(policy, STALLED, True, reason, message)
-    else:
-        await ctx.set_condition(policy, STALLED, False, "AsExpected")
+    await set_stalled(ctx, policy, (reason, message) if found and patience <= 0 else None)
     await ctx.set_condition(policy, READY, not found, reason, message, observed_generation=meta.generation)
     return patience if patience > 0 else None
 

@@ -9,6 +9,7 @@ from controllers.api.durations import parse_duration
 from controllers.api.group import RoleBasedGroup
 from controllers.api.group_status import PROGRESS_DEADLINE, RoleStatus
 from controllers.api.policy import CoordinatedPolicy, rules_in_force
+from controllers.api.stalls import REFUSED_RETRY
 from controllers.api.surge import is_draining
 from controllers.rbg import status
 from controllers.rbg.acceptance import Acceptance, Accepted, refusal_for
@@ -16,7 +17,7 @@ from controllers.rbg.plan import Inputs, Memory, Plan, Stall, plan_group
 from controllers.rbg.plan.model import DEFAULT_PROGRESS_DEADLINE
 from controllers.rbg.protection import Protection
 from controllers.rbg.provision import Provisioner
-from controllers.rbg.refusals import LONGEST_RETRY, Refusal
+from controllers.rbg.refusals import Refusal
 from controllers.rbg.render import Invalid, PodOrder
 from controllers.rbg.revisions import History
 from controllers.rbg.writes import PodWriter
@@ -173,7 +174,7 @@ async def _keep_budget(
     except (Invalid, errors.Forbidden) as error:
         reason = error.reason if isinstance(error, Invalid) else "WriteRefused"
         plan.stalls.append(Stall(reason, str(error)))
-        plan.wake_by(ctx.now().timestamp() + LONGEST_RETRY)
+        plan.wake_by(ctx.now().timestamp() + REFUSED_RETRY)
 
 
 def _warn_of_lost_adapters(ctx: Context, accepted: Accepted) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from controllers.api.quantities import parse_quantity
+from controllers.api.stalls import REFUSED_RETRY
 from controllers.rbg.plan import Stall
 from runtime import errors
 from runtime.pacing import backoff
@@ -15,7 +16,6 @@ LASTING = 10.0
 """Seconds that a refusal may last before it stalls a group. A new namespace refuses pods for a moment."""
 NAME_POLL = 5.0
 """Seconds between looks at a name that someone else holds. No watch of ours sees it come free."""
-LONGEST_RETRY = 30.0
 _POD_NAME = re.compile(r'^(pods "[^"]*" is forbidden|Pod "[^"]*" is invalid): ')
 _QUOTA = re.compile(r"requested: (\S+), used: \S+, limited: (\S+)")
 _AMOUNT = re.compile(r"([^,=]+)=([^,]+)")
@@ -74,7 +74,7 @@ class Refusals(Generic[Subject]):
             self.current[subject] = Refusal(stall, now, math.inf, attempts)
             return
         stall = Stall("QuotaExceeded" if is_over_quota(error) else self._reason, f"{where}: {detail}")
-        retry_at = now + backoff(attempts, first=0.5, longest=LONGEST_RETRY)
+        retry_at = now + backoff(attempts, first=0.5, longest=REFUSED_RETRY)
         self.current[subject] = Refusal(
             stall, earlier.stalls_at if earlier else now + LASTING, retry_at, attempts
         )

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from controllers.api import labels
 from controllers.api.group import RoleBasedGroup
 from controllers.api.group_status import READY, ROLLING_UPDATE, STALLED, GroupStatus, InstanceRecord
+from controllers.api.stalls import set_stalled
 from controllers.rbg.plan import Plan, Stall
 from runtime.conditions import LONGEST_MESSAGE
 from runtime.context import Context
@@ -120,7 +121,7 @@ class StatusWriter:
 
 async def _write_stalled(ctx: Context, group: RoleBasedGroup, stall: Stall | None) -> None:
     if stall is None:
-        await ctx.set_condition(group, STALLED, False, "AsExpected")
+        await set_stalled(ctx, group, None)
         return
     stored = group.status.condition(STALLED)
     await ctx.set_condition(group, STALLED, True, stall.reason, stall.message)

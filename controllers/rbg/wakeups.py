@@ -81,7 +81,7 @@ def _restarts(pod: Pod) -> int:
 def _is_failure(old: Pod | None, new: Pod | None) -> bool:
     if old is None or old.deleting:
         return False
-    return new is None or new.deleting or new.finished or _restarts(new) > _restarts(old)
+    return new is None or not new.live or _restarts(new) > _restarts(old)
 
 
 def _group_of_pod(pod: Pod) -> Iterator[Key]:

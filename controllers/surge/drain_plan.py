@@ -24,7 +24,7 @@ from controllers.api.core import (
 from controllers.api.group import RoleBasedGroup
 from controllers.api.policy import CoordinatedPolicy
 from controllers.api.surge import Surge
-from controllers.family import is_held, is_live
+from controllers.family import is_held
 from controllers.surge import snapshot
 from controllers.surge.progress import STILL_CLOSED
 from controllers.surge.requests import Amounts, SizedPod, total
@@ -100,12 +100,12 @@ def plan(cache: Cache, node_names: Collection[str], now: datetime) -> Iterator[R
     pods = [pod for name in set(node_names) for pod in cache.find(PODS_BY_NODE, name)]
     pods.sort(key=lambda pod: (pod.spec.node_name, pod.key))
     subjects = [subject_of(cache, pod, now) for pod in pods]
-    broken = Counter(b.key for s in subjects if is_live(s.pod) and not s.pod.ready for b in s.budgets)
+    broken = Counter(b.key for s in subjects if s.pod.live and not s.pod.ready for b in s.budgets)
     for pod, subject in zip(pods, subjects, strict=True):
         action, why = _action(subject, spent)
         if action == SURGE and (short := _short_elsewhere(subject, broken)):
             action, why = BLOCK, short
-        if action == EVICT and pod.ready and is_live(pod):
+        if action == EVICT and pod.ready and pod.live:
             spent.update(budget.key for budget in subject.budgets)
         replaced: Sequence[Pod] = ()
         if action == SURGE and not subject.instance:
@@ -125,7 +125,7 @@ def plan(cache: Cache, node_names: Collection[str], now: datetime) -> Iterator[R
 def _action(subject: Subject, spent: Counter[Key]) -> tuple[str, Why]:
     if not is_drained(subject.pod):
         return SKIP, Why("StaysOnNode", "Drainers leave DaemonSet and static pods where they are.")
-    if subject.reference is None and is_live(subject.pod) and assess(subject).outcome is Outcome.EVICT:
+    if subject.reference is None and subject.pod.live and assess(subject).outcome is Outcome.EVICT:
         return BLOCK, Why("Unmanaged", "Nothing would make the pod again, so kubectl drain needs --force.")
     left = tuple(_after(budget, spent[budget.key]) for budget in subject.budgets)
     outcome, why, _ = assess(replace(subject, budgets=left))

@@ -8,7 +8,7 @@ from controllers.api import labels
 from controllers.api.core import Deployment, Pod
 from controllers.api.group import RoleBasedGroup
 from controllers.api.surge import RELEASED, SPARE_FOR, SURGES_BY_WORKLOAD, Phase, Surge
-from controllers.family import Family, family_of, is_held, is_live, ready_since
+from controllers.family import Family, family_of, is_held, ready_since
 from controllers.surge.subject import Subject
 from controllers.surge.verdict import Why
 from runtime.cache import Cache
@@ -49,7 +49,7 @@ def progress_of(cache: Cache, surge: Surge, subject: Subject, now: datetime) -> 
 def marked_pods(cache: Cache, surge: Surge) -> list[Pod]:
     """The live pods that are a spare for this Surge, or were released by it."""
     found = cache.find(_PODS_BY_SURGE, surge.metadata.uid)
-    return [pod for pod in found if is_live(pod) and pod.metadata.namespace == surge.metadata.namespace]
+    return [pod for pod in found if pod.live and pod.metadata.namespace == surge.metadata.namespace]
 
 
 def surges_of(cache: Cache, namespace: str, workload_uid: str) -> list[Surge]:

@@ -8,7 +8,7 @@ import msgspec
 from controllers import handover
 from controllers.api.core import Node, Pod, cluster_key
 from controllers.api.surge import HELD_FROM, NUDGED, Phase, Surge, SurgeStatus, is_draining
-from controllers.family import is_held, is_kind, is_live
+from controllers.family import is_held, is_kind
 from controllers.surge import lifecycle, records
 from controllers.surge.lifecycle import Next, Situation, enter
 from controllers.surge.progress import is_in_the_way, marked_pods, progress_of, siblings_of, why_queued
@@ -49,7 +49,7 @@ class Reconciler:
     async def _detect(self, ctx: Context, finished: Surge | None) -> float | None:
         """Looks at a pod that no Surge describes."""
         pod = ctx.cache.get(Pod, ctx.key)
-        if pod is None or not is_live(pod):
+        if pod is None or not pod.live:
             return None
         subject = subject_of(ctx.cache, pod, ctx.now())
         again_in = None
@@ -63,7 +63,7 @@ class Reconciler:
 
     async def _advance(self, ctx: Context, surge: Surge) -> float | None:
         pod = ctx.cache.get(Pod, Key(surge.metadata.namespace, surge.spec.pod.name))
-        if pod is None or pod.metadata.uid != surge.spec.pod.uid or not is_live(pod):
+        if pod is None or pod.metadata.uid != surge.spec.pod.uid or not pod.live:
             remaining, deadline = marked_pods(ctx.cache, surge), self._settings.deadline
             if remaining:
                 deadline = subject_of(ctx.cache, remaining[0], ctx.now()).deadline(deadline)

@@ -16,7 +16,6 @@ from controllers.api.core import Deployment, Node, Pod, PodDisruptionBudget, Rep
 from controllers.api.group import RoleBasedGroup
 from controllers.api.surge import HELD_FROM, OWN_BUDGET, RELEASED, SPARE_FOR, Surge
 from controllers.api.teardown import FINALIZER
-from controllers.family import is_live
 from controllers.surge import snapshot
 from controllers.surge.subject import Subject, instance_of
 from runtime import errors, finalizers
@@ -124,7 +123,7 @@ class Release:
             await for_each(list(self._spare_changes(group, cache.owned(Pod, group))), self._make)
 
     def _spare_changes(self, group: RoleBasedGroup, pods: list[Pod]) -> Iterator[Change]:
-        pods = [pod for pod in pods if is_live(pod)]
+        pods = [pod for pod in pods if pod.live]
         needed = spares_in_use(group, pods)
         for pod in pods:
             if SPARE_FOR in pod.metadata.labels and instance_of(pod) in needed:
@@ -159,4 +158,4 @@ def spares_in_use(group: RoleBasedGroup, pods: list[Pod]) -> set[str]:
 
 
 def _marked(cache: Cache) -> list[Pod]:
-    return [pod for pod in cache.list(Pod) if HELD_FROM in pod.metadata.annotations and is_live(pod)]
+    return [pod for pod in cache.list(Pod) if HELD_FROM in pod.metadata.annotations and pod.live]

@@ -20,7 +20,7 @@ from controllers.api.durations import parse_duration
 from controllers.api.group import Role, RoleBasedGroup
 from controllers.api.policy import CoordinatedPolicy, PolicyRule, rules_in_force
 from controllers.api.surge import DEADLINE, RELEASED, USERS_BUDGETS, OptIn, WorkloadReference, opt_in
-from controllers.family import family_of, home_of, is_held, is_kind, is_live, resolve, workload_of
+from controllers.family import family_of, home_of, is_held, is_kind, resolve, workload_of
 from runtime.cache import Cache
 from runtime.objects import Key, Object
 
@@ -131,7 +131,7 @@ def anchor_of(cache: Cache, pod: Pod) -> Pod:
     peers = (
         other
         for other in cache.find(PODS_BY_NODE, pod.spec.node_name)
-        if other.controller == pod.controller and instance_of(other) == instance and is_live(other)
+        if other.controller == pod.controller and instance_of(other) == instance and other.live
     )
 
     def precedence(peer: Pod) -> tuple[bool, bool, str]:

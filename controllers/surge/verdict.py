@@ -7,7 +7,7 @@ from controllers.api.budget import budget_of
 from controllers.api.core import Deployment, Pod, PodDisruptionBudget, StatefulSet
 from controllers.api.group import RoleBasedGroup
 from controllers.api.surge import OPT_IN, SPARE_FOR, Mode, is_tied_to_node
-from controllers.family import is_held, is_kind, is_live
+from controllers.family import is_held, is_kind
 from controllers.surge.subject import Subject
 
 _SHARED_ACCESS = frozenset({"ReadWriteMany", "ReadOnlyMany"})
@@ -46,7 +46,7 @@ class Verdict(NamedTuple):
 
 def assess(subject: Subject) -> Verdict:
     pod, mode = subject.pod, subject.opt_in.mode
-    if not is_live(pod) or pod.status.phase == "Pending":
+    if not pod.live or pod.status.phase == "Pending":
         return Verdict(Outcome.EVICT, Why("NotRunning", "No budget covers a pod that is not running."))
     closed = _closed_budget(subject)
     if mode is Mode.DISABLED:

@@ -12,6 +12,7 @@ from controllers.api.adapter import ScalingAdapter
 from controllers.api.core import Node, Pod
 from controllers.api.group import RoleBasedGroup
 from controllers.api.group_status import READY, STALLED
+from controllers.api.stalls import REFUSED_RETRY, set_stalled
 from controllers.api.warmup import COMPLETED, Warmup, WarmupStatus
 from controllers.warmup import pods
 from controllers.warmup.plan import Plan, plan
@@ -27,8 +28,6 @@ from runtime.tasks import for_each
 COMPLETE = "Complete"
 FAILED = "Failed"
 VOLUME_CONFLICT = "VolumeConflict"
-REFUSED_RETRY = 30.0
-"""Seconds between tries at a pod that was refused. No watch sees a quota or a policy change."""
 
 _SELECTED_NODES = "selected nodes"
 
@@ -97,7 +96,7 @@ async def _reconcile(ctx: Context, warmup: Warmup) -> float | None:
         work = targets(ctx.cache, warmup)
     except NoTargets as missing:
         await _store(ctx, warmup, warmup.status, missing.reason, str(missing))
-        await _set_stalled(ctx, warmup, (missing.reason, str(missing)) if missing.stalled else None)
+        await set_stalled(ctx, warmup, (missing.reason, str(missing)) if missing.stalled else None)
         return None
 
     step = plan(warmup, work, {pod.metadata.name: pod for pod in ctx.cache.owned(Pod, warmup)}, ctx.now())
@@ -108,7 +107,7 @@ async def _reconcile(ctx: Context, warmup: Warmup) -> float | None:
     not_started = sum(not _exists(ctx, warmup, work, *attempt) for attempt in step.start)
     status = replace(step.status, active=step.status.active - not_started)
     await _store(ctx, warmup, status, step.reason, step.message)
-    await _set_stalled(ctx, warmup, ("PodRefused", refusal) if refusal else None)
+    await set_stalled(ctx, warmup, ("PodRefused", refusal) if refusal else None)
     await _stop_others(
         ctx, warmup, step.running | {pods.pod_name(warmup, n, work[n], a) for n, a in step.start}
     )
@@ -134,7 +133,7 @@ async def _start(ctx: Context, warmup: Warmup, work: Mapping[str, pods.Work], st
 async def _stop_others(ctx: Context, warmup: Warmup, needed: set[str]) -> None:
     """Pods that have ended stay, for their logs."""
     owned = ctx.cache.owned(Pod, warmup)
-    needless = [pod for pod in owned if not (pod.finished or pod.deleting or pod.metadata.name in needed)]
+    needless = [pod for pod in owned if pod.live and pod.metadata.name not in needed]
     await for_each(needless, ctx.client.delete)
 
 
@@ -163,7 +162,3 @@ async def _store(ctx: Context, warmup: Warmup, status: WarmupStatus, reason: str
     del riders["conditions"]
     all_warm = status.phase == COMPLETED and not status.failed
     await ctx.set_condition(warmup, READY, all_warm, reason, message, **riders)
-
-
-async def _set_stalled(ctx: Context, warmup: Warmup, stall: tuple[str, str] | None) -> None:
-    await ctx.set_condition(warmup, STALLED, stall is not None, *(stall or ("AsExpected", "")))

@@ -1,14 +1,12 @@
 """The pod that warms one node, and how to judge it."""
 
-import hashlib
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 from typing import NamedTuple, TypeVar
 
-import msgspec
-
 from controllers.api import labels
 from controllers.api.core import ContainerStatus, Pod
+from controllers.api.digests import digest
 from controllers.api.names import MAX_DNS_LABEL
 from controllers.api.warmup import Actions, Warmup
 from runtime.objects import Json
@@ -68,13 +66,13 @@ def merge(actions: Iterable[Actions]) -> Work:
         _distinct(container | {"name": ""} for custom in customs for container in custom.containers),
         list(volumes.values()),
     )
-    return Work(*contents, clashes, _digest(contents))
+    return Work(*contents, clashes, digest(contents))
 
 
 def pod_name(warmup: Warmup, node: str, work: Work, attempt: int) -> str:
     """The same for the same attempt, so that a crash cannot start one twice."""
     stem = warmup.metadata.name[:40].rstrip("-.")
-    return f"{stem}-{_digest((warmup.metadata.uid, node, work.digest))}-{attempt}"
+    return f"{stem}-{digest((warmup.metadata.uid, node, work.digest))}-{attempt}"
 
 
 def pod(warmup: Warmup, node: str, work: Work, attempt: int) -> Json:
@@ -155,8 +153,4 @@ def _is_done(container: ContainerStatus) -> bool:
 
 
 def _distinct(items: Iterable[Item]) -> list[Item]:
-    return list({_digest(item): item for item in items}.values())
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:12]
+    return list({digest(item): item for item in items}.values())

@@ -7,7 +7,7 @@ from prometheus_client import CollectorRegistry
 
 from controllers.api.core import DELETION_COST, Node, Pod, PodDisruptionBudget, ReplicaSet
 from controllers.api.surge import Surge
-from controllers.family import is_held, is_live
+from controllers.family import is_held
 from controllers.finalizer import controller as finalizer
 from controllers.surge import controller as surge
 from controllers.surge.settings import Settings
@@ -59,7 +59,7 @@ class Drills:
         return [each.metadata.name for each in self.fake.list(Pod) if is_held(each)]
 
     def ready(self):
-        return [each.metadata.name for each in self.fake.list(Pod) if each.ready and is_live(each)]
+        return [each.metadata.name for each in self.fake.list(Pod) if each.ready and each.live]
 
     def ask(self, pod_name, eviction=None, **fields):
         """The webhook's answer to an eviction."""
@@ -67,7 +67,7 @@ class Drills:
         return reviews.answer(self.operator.manager.cache, request, self.fake.clock.now())
 
     async def _keep_replicas(self, ctx, replica_set):
-        pods = [each for each in ctx.cache.owned(Pod, replica_set) if is_live(each)]
+        pods = [each for each in ctx.cache.owned(Pod, replica_set) if each.live]
         if len(pods) < replica_set.spec.replicas:
             made = pod(
                 f"{replica_set.metadata.name}-{next(self._serial)}",
@@ -86,7 +86,7 @@ def _worth(pod):
 
 async def _count_healthy(ctx, each):
     pods = [pod for pod in ctx.cache.list(Pod) if each.selects(pod.metadata.labels)]
-    healthy = sum(pod.ready and is_live(pod) for pod in pods)
+    healthy = sum(pod.ready and pod.live for pod in pods)
     status = {
         "observedGeneration": each.metadata.generation,
         "currentHealthy": healthy,

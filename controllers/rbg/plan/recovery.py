@@ -48,7 +48,7 @@ def failure_of(role: RolePass, instance: Instance) -> str | None:
         stuck = [pod for pod in role.stuck_pods(instance) if not ignores_failures(pod)]
         return f"pod {stuck[0].metadata.name} is stuck terminating" if stuck else None
     for pod in instance.pods:
-        if (pod.finished or pod.deleting) and not ignores_failures(pod):
+        if not pod.live and not ignores_failures(pod):
             what = pod.status.phase.lower() if pod.finished else "was deleted"
             return f"pod {pod.metadata.name} {what}"
     if instance.formed and not instance.whole and (blueprint := role.blueprint_of(instance.revision)):

@@ -30,7 +30,7 @@ async def prepare(
     stored = next(iter(ctx.cache.owned(scheduler.kind, group)), None)
     if (not least and stored is None) or ctx.cache.unavailable(scheduler.kind):
         return orders
-    members = [_member(pod, group, scheduler) for pod in pods if not (pod.deleting or pod.finished)]
+    members = [_member(pod, group, scheduler) for pod in pods if pod.live]
     if least:
         orders = gang.admitted(orders, members, least)
         count = gang.min_member(

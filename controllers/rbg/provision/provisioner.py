@@ -9,7 +9,7 @@ from controllers.api.group import RoleBasedGroup
 from controllers.api.policy import CoordinatedPolicy
 from controllers.api.profile import EngineRuntimeProfile, ProfileSpec
 from controllers.rbg import render
-from controllers.rbg.provision import gangs, history, owned, publishing
+from controllers.rbg.provision import gangs, node_history, owned, publishing
 from controllers.rbg.provision.ledger import PortLedger
 from controllers.rbg.render import Blueprint, Invalid, PodOrder, Problem, Resolved, affinity, discovery, gang
 from controllers.rbg.render.pods import make_pods
@@ -68,7 +68,7 @@ class Provisioner:
                 when=lambda old, new: old.spec != new.spec,
                 optional=True,
             ),
-            Watch(Node, keys=history.groups_remembering, when=lambda old, new: False, optional=True),
+            Watch(Node, keys=node_history.groups_remembering, when=lambda old, new: False, optional=True),
         ]
 
     def forget(self, key: Key) -> None:
@@ -133,13 +133,13 @@ class Provisioner:
         # Without the CRD `resolve` stalls the group, but one that already runs must still heal.
         least = {} if ctx.cache.unavailable(self._scheduler.kind) else gang.minimums(group, policy)
         steered = affinity.steered_roles(group)
-        nodes = await history.record(ctx, group, steered, pods)
+        nodes = await node_history.record(ctx, group, steered, pods)
         orders = await gangs.prepare(ctx, group, self._scheduler, least, replicas, pods, orders)
         bodies = make_pods(group, orders, self._ledger.assign(ctx.cache, group, pods, orders))
         for order, body in zip(orders, bodies, strict=True):
             if role := steered.get(order.blueprint.role):
                 visited = nodes.get(affinity.history_key(role, order.slot.component, order.name), ())
-                affinity.steer(body, role, history.hostnames(ctx, group, visited))
+                affinity.steer(body, role, node_history.hostnames(ctx, group, visited))
             if order.blueprint.role in least:
                 gang.enlist(body, self._scheduler, group.metadata.name)
         return list(zip(orders, bodies, strict=True))

@@ -5,7 +5,6 @@ compares two, and `restore` rebuilds those of a stored revision.
 """
 
 from controllers.rbg.render.blueprint import Blueprint, Slot
-from controllers.rbg.render.fields import misspelt_fields
 from controllers.rbg.render.inplace import PodChange, change
 from controllers.rbg.render.pods import PodMaker, PodOrder
 from controllers.rbg.render.previews import preview, samples
@@ -23,7 +22,6 @@ __all__ = [
     "Resolved",
     "Slot",
     "change",
-    "misspelt_fields",
     "preview",
     "resolve",
     "restore",

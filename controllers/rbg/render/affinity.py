@@ -9,7 +9,6 @@ from controllers.rbg.render import topology
 from controllers.rbg.render.meaning import without_nulls
 from runtime.objects import Json
 
-HOSTNAME = "kubernetes.io/hostname"
 MAX_REMEMBERED_PODS = 4_096
 """The history is in the group's status, which has to fit in one object."""
 
@@ -70,7 +69,7 @@ def steer(pod: Json, role: Role, hostnames: Sequence[str]) -> None:
         return
     affinity = pod["spec"]["affinity"] = without_nulls(pod["spec"].get("affinity", {}))
     node_affinity = affinity.setdefault("nodeAffinity", {})
-    home = {"key": HOSTNAME, "operator": "In", "values": list(hostnames)}
+    home = {"key": labels.HOSTNAME, "operator": "In", "values": list(hostnames)}
     if hostnames and is_required(role):
         required.append(home)
     elif hostnames:

@@ -7,8 +7,9 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from controllers.api import labels
+from controllers.api.digests import digest
 from controllers.api.group import LEADER
-from controllers.rbg.render.meaning import digest, meaning
+from controllers.rbg.render.meaning import meaning
 from controllers.rbg.render.problems import Path
 from controllers.rbg.render.profiles import Injection
 from controllers.rbg.render.sources import Layer, locate

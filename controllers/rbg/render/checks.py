@@ -10,7 +10,7 @@ from controllers.rbg.render import annotations, limits, services, shapes, wiring
 from controllers.rbg.render.blueprint import Blueprint
 from controllers.rbg.render.problems import Invalid, Path, Problem, pick_from, quoted
 from runtime.objects import Json
-from runtime.schema import DNS_LABEL
+from runtime.schema import DNS_LABEL, scaled
 
 
 def of_spec(group: RoleBasedGroup) -> Iterator[Problem]:
@@ -112,7 +112,7 @@ def _settings(role: Role, path: Path) -> Iterator[Problem]:
         where = (*path, pattern, "restartPolicyConfig")
         yield Problem(where, "InvalidRole", "maxDelaySeconds is below baseDelaySeconds", "raise it")
     update = role.rolling_update
-    if not any(int(str(value).removesuffix("%")) for value in (update.max_surge, update.max_unavailable)):
+    if not any(scaled(value, 100, round_up=True) for value in (update.max_surge, update.max_unavailable)):
         message = "maxSurge and maxUnavailable are both 0, so no rollout could move"
         remedy = "raise one of them, or set paused"
         yield Problem((*path, "rolloutStrategy", "rollingUpdate"), "InvalidRole", message, remedy)

@@ -4,10 +4,7 @@ Pods carry these hashes. Any change to what this module returns for an existing 
 upgrade, which the golden test forbids.
 """
 
-import hashlib
 from typing import Any
-
-import msgspec
 
 from controllers.api.quantities import parse_quantity
 from runtime.objects import Json
@@ -64,10 +61,6 @@ def meaning(value: Any, field: str = "") -> Any:
         if not is_empty and each != defaults.get(key):
             kept[key] = each
     return kept
-
-
-def digest(value: Any) -> str:
-    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:12]
 
 
 def _amount(quantity: Any) -> Any:

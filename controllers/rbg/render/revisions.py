@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 import msgspec
 
+from controllers.api.digests import digest
 from controllers.api.group import GroupSpec
 from controllers.api.profile import ProfileSpec
 from controllers.rbg.render import roles
 from controllers.rbg.render.blueprint import Blueprint
-from controllers.rbg.render.meaning import digest
 from controllers.rbg.render.problems import Invalid
 from controllers.rbg.render.profiles import Profiles
 from runtime.objects import Json, Model

@@ -8,7 +8,7 @@ import structlog
 
 from controllers.api.core import Pod
 from controllers.api.surge import Signal, Surge
-from controllers.family import is_held, is_live
+from controllers.family import is_held
 from controllers.handover import LONGEST_RETRY
 from controllers.surge import records
 from controllers.surge.subject import Subject, subject_of
@@ -85,7 +85,7 @@ class Debts:
     async def _settle(self, debt: tuple[Key, str]) -> None:
         (key, uid), now = debt, self._clock.now()
         pod, surge = self._cache.get(Pod, key), self._cache.get(Surge, key)
-        if pod is None or pod.metadata.uid != uid or not is_live(pod):
+        if pod is None or pod.metadata.uid != uid or not pod.live:
             del self._owed[debt]
         elif surge is None or surge.finished:
             ended = surge and surge.status.phase_time

@@ -2,7 +2,7 @@
 
 import random
 
-from controllers.rbg.render import fields
+from controllers.manifests import fields
 from controllers.rbg.render.merge import MERGE_KEYS, merge
 
 BASE = {

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from controllers.api import labels
+from controllers.manifests.fields import misspelt_fields
 from controllers.rbg import render
 from controllers.rbg.render import limits
 from tests.support.objects import template
@@ -380,7 +381,7 @@ def test_misspelt_template_fields_are_found_offline():
         "spec": {"containers": [{"name": "main", "$patch": "merge", "ports": [{"containerPort": "80"}]}]}
     }
     pattern = {"template": with_container(imagePullPolcy="Always"), "workerTemplatePatch": patch}
-    assert [str(problem) for problem in render.misspelt_fields(group(leader_worker(pattern=pattern)))] == [
+    assert [str(problem) for problem in misspelt_fields(group(leader_worker(pattern=pattern)))] == [
         "spec.roles[0].leaderWorkerPattern.template.spec.containers[0].imagePullPolcy: "
         'unknown field "imagePullPolcy"; did you mean "imagePullPolicy"?',
         "spec.roles[0].leaderWorkerPattern.workerTemplatePatch.spec.containers[0].ports[0].containerPort: "
@@ -443,7 +444,7 @@ def test_junk_anywhere_in_a_template_is_a_problem_and_never_a_crash(place, junk,
     steered = {labels.INPLACE_SCHEDULING: "Required", labels.INPLACE_AVOID: "a"}
     annotations = {labels.EXCLUSIVE_TOPOLOGY: "zone"} if exclusive else {}
     subject = group(leader_worker(pattern=pattern, annotations=steered), annotations=annotations)
-    found = render.misspelt_fields(subject)
+    found = misspelt_fields(subject)
     try:
         assert sum(obj["kind"] == "Pod" for obj in render.preview(subject)) == 2
     except render.Invalid as error:

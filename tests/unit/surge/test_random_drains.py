@@ -7,7 +7,6 @@ import pytest
 
 from controllers.api.core import Node, Pod
 from controllers.api.surge import Surge
-from controllers.family import is_live
 from runtime import errors
 from runtime.testing.pods import READY_DELAY
 from tests.support.drains import ALWAYS, ENABLED
@@ -38,7 +37,7 @@ async def test_no_ready_pod_is_lost_and_every_drain_ends(drills, seed):
         (marked.add if value else marked.discard)(node)
 
     async def retry_evictions():
-        pods = [pod for pod in fake.list(Pod) if pod.spec.node_name in drained and is_live(pod)]
+        pods = [pod for pod in fake.list(Pod) if pod.spec.node_name in drained and pod.live]
         for pod in dice.sample(pods, len(pods)):
             if not drills.ask(pod.metadata.name).refusal:
                 with suppress(errors.EvictionRefused, errors.NotFound):

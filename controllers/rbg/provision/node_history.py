@@ -46,7 +46,7 @@ def hostnames(ctx: Context, group: RoleBasedGroup, names: Sequence[str]) -> list
     for name in names:
         node = _node(ctx, name)
         if not (is_draining(node) and _is_surging_off(ctx.cache, group, name)):
-            found.append(node.metadata.labels.get(affinity.HOSTNAME, name) if node else name)
+            found.append(node.metadata.labels.get(labels.HOSTNAME, name) if node else name)
     return found
 
 

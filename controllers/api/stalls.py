@@ -1,0 +1,13 @@
+"""The `Stalled` condition, which every kind that has it writes in the same way."""
+
+from controllers.api.group_status import STALLED
+from runtime.context import Context
+from runtime.objects import Object
+
+REFUSED_RETRY = 30.0
+"""The most seconds between tries at a refused write. No watch sees a quota or a policy change."""
+
+
+async def set_stalled(ctx: Context, obj: Object, stall: tuple[str, str] | None) -> None:
+    """`stall` is a reason and a message, or None if nothing is in the way."""
+    await ctx.set_condition(obj, STALLED, stall is not None, *(stall or ("AsExpected", "")))
