@@ -10,7 +10,7 @@ from pathlib import Path
 
 import anyio
 
-from bench import commands, drain, fleet, foreign, mirror, options, report
+from bench import commands, drain, fleet, foreign, mirror, options, report, webhook
 from bench.options import ROOT, Figures, Options
 from bench.results import Results, describe_machine
 from bench.rig import say
@@ -24,6 +24,7 @@ SCENARIOS: dict[str, Scenario] = {
     "mirror": mirror.ours,
     "mirror-peer": mirror.kopf,
     "drain": drain.ours,
+    "webhook": webhook.ours,
     "scale": fleet.scale,
     "large": fleet.large,
     "foreign": foreign.ours,

@@ -12,6 +12,7 @@ _TITLES = {
     "fleet": "Fleet",
     "mirror": "Mirror",
     "drain": "Drain",
+    "webhook": "Eviction webhook",
     "scale": "Many groups",
     "large": "One large group",
     "foreign": "Pods that are not ours",

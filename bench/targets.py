@@ -33,6 +33,7 @@ def tables(results: Results) -> dict[str, list[Row]]:
         "fleet": _fleet(results),
         "mirror": _mirror(results),
         "drain": _drain(results),
+        "webhook": _webhook(results),
         "scale": _scale(results),
         "large": _large(results),
         "foreign": _foreign(results),
@@ -95,6 +96,13 @@ def _drain(results: Results) -> Iterator[Row]:
     yield Row("Back to size, for each pod moved (slowest case)", "s", ours("seconds_a_pod"), 6, "about 5")
     yield Row("From replacement Ready to old pod gone (median case)", "s", ours("ready_to_gone_seconds"))
     yield Row("Extra pod-seconds, for each pod moved (median case)", "", ours("extra_pod_seconds"))
+
+
+def _webhook(results: Results) -> Iterator[Row]:
+    ours = partial(results.median, "webhook")
+    yield Row("Evictions held, of 2,000", "", ours("refused"))
+    yield Row("Answer, median", "ms", ours("p50_ms"))
+    yield Row("Answer, p99", "ms", ours("p99_ms"), 10)
 
 
 def _against_fleet(

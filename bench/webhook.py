@@ -1,0 +1,63 @@
+"""Webhook: how long an eviction review takes, while the surges that the reviews ask for get under way."""
+
+import shutil
+import ssl
+import statistics
+import time
+from itertools import cycle, islice
+
+import aiohttp
+import anyio
+
+from bench.groups import fleet
+from bench.options import Figures, Options
+from bench.rig import rig
+from controllers.api.crds import definitions
+from controllers.api.surge import OPT_IN, Mode
+from controllers.surge.webhook.server import PATH
+from runtime.objects import Json
+
+_REVIEWS = 2000
+_PAUSE_SECONDS = 0.01
+
+
+async def ours(options: Options) -> Figures:
+    async with rig(definitions(), options) as bench, fleet(bench, options.groups) as groups:
+        cluster, namespace = bench.cluster, bench.api.namespace
+        address = f"127.0.0.1:{cluster.workspace.reserve_port()}"
+        folder = cluster.workspace.directory
+        shutil.copy(cluster.serving.certificate, folder / "tls.crt")
+        shutil.copy(cluster.serving.key, folder / "tls.key")
+        await bench.start(
+            [*options.operator, f"--webhook-bind-address={address}", f"--webhook-cert-dir={folder}"]
+        )
+        await bench.api.patch("namespaces", namespace, {"metadata": {"annotations": {OPT_IN: Mode.ALWAYS}}})
+        await groups.create()
+        await bench.rest()
+
+        pods = await bench.api.list("pods", fieldSelector="spec.nodeName=node-0")
+        trust = aiohttp.TCPConnector(ssl=ssl.create_default_context(cafile=cluster.authority.certificate))
+        milliseconds, refused = [], 0
+        async with aiohttp.ClientSession(f"https://{address}", connector=trust) as session:
+            for pod in islice(cycle(pods), _REVIEWS):
+                began = time.perf_counter()
+                async with session.post(PATH, json=_review(namespace, pod["metadata"]["name"])) as reply:
+                    refused += not (await reply.json())["response"]["allowed"]
+                milliseconds.append((time.perf_counter() - began) * 1000)
+                await anyio.sleep(_PAUSE_SECONDS)
+        await bench.stop()
+    percentiles = statistics.quantiles(milliseconds, n=100)
+    return bench.figures | {"refused": refused, "p50_ms": percentiles[49], "p99_ms": percentiles[98]}
+
+
+def _review(namespace: str, pod: str) -> Json:
+    request = {
+        "uid": "review",
+        "namespace": namespace,
+        "name": pod,
+        "operation": "CREATE",
+        "resource": {"group": "", "version": "v1", "resource": "pods"},
+        "subResource": "eviction",
+        "object": {"metadata": {"name": pod}},
+    }
+    return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request}
