@@ -1,7 +1,7 @@
 """The built-in kinds that the controllers read, cut down to the fields that they read."""
 
 from collections.abc import Mapping
-from sys import intern
+from functools import lru_cache
 from typing import Self
 
 from msgspec import field
@@ -14,6 +14,9 @@ from runtime.selectors import LabelSelector
 from runtime.store import Index
 
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
+
+# Not sys.intern: on Python 3.12 that never frees a string, and pods bring new ones without end.
+_one_copy = lru_cache(maxsize=8192)(str)
 
 
 class Container(Model, frozen=True):
@@ -94,35 +97,35 @@ class Pod(Object, frozen=True):
         """Every pod of the cluster is cached, so one that is no group's keeps only what surge reads."""
         meta, spec, status = self.metadata, self.spec, self.status
         claims = tuple(volume for volume in spec.volumes if volume.persistent_volume_claim)
-        meta = replace(meta, namespace=intern(meta.namespace), labels=_shared(meta.labels))
+        meta = replace(meta, namespace=_one_copy(meta.namespace), labels=_shared(meta.labels))
         if GROUP_NAME in meta.labels or WARMUP_UID in meta.labels:
             return replace(self, metadata=meta, spec=replace(spec, volumes=claims))
         notes = {k: v for k, v in meta.annotations.items() if k.startswith(OWN_PREFIX) or k == DELETION_COST}
         owners = tuple(_shared_owner(owner) for owner in meta.owner_references)
         conditions = tuple(
-            replace(condition, type=intern(condition.type), status=intern(condition.status))
+            replace(condition, type=_one_copy(condition.type), status=_one_copy(condition.status))
             for condition in status.conditions
             if condition.type == "Ready" or (condition.type == "PodScheduled" and condition.status != "True")
         )
         return replace(
             self,
             metadata=replace(meta, annotations=notes, owner_references=owners),
-            spec=PodSpec(node_name=intern(spec.node_name), volumes=claims),
-            status=PodStatus(conditions, intern(status.phase), status.reason, status.message),
+            spec=PodSpec(node_name=_one_copy(spec.node_name), volumes=claims),
+            status=PodStatus(conditions, _one_copy(status.phase), status.reason, status.message),
         )
 
 
 def _shared(texts: Mapping[str, str]) -> dict[str, str]:
-    return {intern(key): intern(value) for key, value in texts.items()}
+    return {_one_copy(key): _one_copy(value) for key, value in texts.items()}
 
 
 def _shared_owner(owner: OwnerReference) -> OwnerReference:
     return replace(
         owner,
-        api_version=intern(owner.api_version),
-        kind=intern(owner.kind),
-        name=intern(owner.name),
-        uid=intern(owner.uid),
+        api_version=_one_copy(owner.api_version),
+        kind=_one_copy(owner.kind),
+        name=_one_copy(owner.name),
+        uid=_one_copy(owner.uid),
     )
 
 
