@@ -1,5 +1,6 @@
 """One real control plane for each pytest process, and a clean corner of it for each test."""
 
+import signal
 from contextlib import AsyncExitStack
 
 import anyio
@@ -78,3 +79,8 @@ def pytest_runtest_makereport(item):
         for operator in operators.started:
             report.sections.append((f"log of {operator.user}", operator.process.output(80)))
     return report
+
+
+def pytest_configure():
+    # A shell starts a background job with Ctrl-C ignored, and the programs under test would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
