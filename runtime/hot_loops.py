@@ -1,6 +1,5 @@
 """Noticing a controller that keeps rewriting an object, and working out who undoes its work."""
 
-from collections.abc import Hashable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -27,7 +26,7 @@ class HotLoop(NamedTuple):
 
 
 class _Streak(NamedTuple):
-    intent: Hashable
+    intent: int | None
     identical: int
     unprompted: int
 
@@ -50,8 +49,8 @@ class WriteHistory:
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._recent: dict[Hashable, _Streak] = {}
-        self._older: dict[Hashable, _Streak] = {}
+        self._recent: dict[int, _Streak] = {}
+        self._older: dict[int, _Streak] = {}
         self._began = clock.monotonic()
 
     def extended_by(self, write: Write, cause: Cause) -> _Streak:
@@ -60,16 +59,21 @@ class WriteHistory:
             self._older = self._recent if age < 2 * MEMORY_SECONDS else {}
             self._recent = {}
             self._began = self._clock.monotonic()
-        target = (write.kind, write.key, write.manager)
+        target, intent = _target(write), hash(write.intent)
         last = self._recent.get(target) or self._older.get(target) or _Streak(None, 0, 0)
-        identical = last.identical + 1 if last.intent == write.intent else 1
+        identical = last.identical + 1 if last.intent == intent else 1
         # A write to the status cannot have edited the spec.
         self_made = cause <= (Cause.SIBLING if write.subresource else Cause.EDIT)
         unprompted = last.unprompted + 1 if self_made else 0
-        return _Streak(write.intent, identical, unprompted)
+        return _Streak(intent, identical, unprompted)
 
     def remember(self, write: Write, streak: _Streak) -> None:
-        self._recent[write.kind, write.key, write.manager] = streak
+        self._recent[_target(write)] = streak
+
+
+def _target(write: Write) -> int:
+    """Only hashes are kept, since a busy operator remembers tens of thousands of writes."""
+    return hash((write.kind, write.key, write.manager))
 
 
 class Detector:
