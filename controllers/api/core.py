@@ -1,22 +1,30 @@
 """The built-in kinds that the controllers read, cut down to the fields that they read."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from functools import lru_cache
-from typing import Self
+from typing import Self, TypeVar, cast
 
 from msgspec import field
 from msgspec.structs import replace
 
 from controllers.api.labels import GROUP_NAME, OWN_PREFIX, WARMUP_UID
 from runtime import kinds
-from runtime.objects import Json, Key, Model, Object, OwnerReference, Resource, Status
+from runtime.objects import Json, Key, Model, Object, Resource, Status
 from runtime.selectors import LabelSelector
 from runtime.store import Index
 
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
+_STEPS = frozenset({"PodScheduled", "PodReadyToStartContainers", "Initialized"})
+"""Conditions that tell nothing once they are true."""
+
+Value = TypeVar("Value", bound=Hashable)
 
 # Not sys.intern: on Python 3.12 that never frees a string, and pods bring new ones without end.
-_one_copy = lru_cache(maxsize=8192)(str)
+_recent = lru_cache(maxsize=8192)(lambda value: value)
+
+
+def _one_copy(value: Value) -> Value:
+    return cast(Value, _recent(value))
 
 
 class Container(Model, frozen=True):
@@ -97,36 +105,34 @@ class Pod(Object, frozen=True):
         """Every pod of the cluster is cached, so one that is no group's keeps only what surge reads."""
         meta, spec, status = self.metadata, self.spec, self.status
         claims = tuple(volume for volume in spec.volumes if volume.persistent_volume_claim)
-        meta = replace(meta, namespace=_one_copy(meta.namespace), labels=_shared(meta.labels))
+        meta = replace(
+            meta,
+            namespace=_one_copy(meta.namespace),
+            labels=_shared(meta.labels),
+            owner_references=_one_copy(meta.owner_references),
+        )
+        conditions = tuple(c for c in status.conditions if c.type not in _STEPS or c.status != "True")
         if GROUP_NAME in meta.labels or WARMUP_UID in meta.labels:
-            return replace(self, metadata=meta, spec=replace(spec, volumes=claims))
+            spec = PodSpec(
+                spec.node_name, _one_copy(spec.containers), _one_copy(spec.readiness_gates), claims
+            )
+            return replace(self, metadata=meta, spec=spec, status=replace(status, conditions=conditions))
         notes = {k: v for k, v in meta.annotations.items() if k.startswith(OWN_PREFIX) or k == DELETION_COST}
-        owners = tuple(_shared_owner(owner) for owner in meta.owner_references)
         conditions = tuple(
             replace(condition, type=_one_copy(condition.type), status=_one_copy(condition.status))
-            for condition in status.conditions
-            if condition.type == "Ready" or (condition.type == "PodScheduled" and condition.status != "True")
+            for condition in conditions
+            if condition.type in ("Ready", "PodScheduled")
         )
         return replace(
             self,
-            metadata=replace(meta, annotations=notes, owner_references=owners),
+            metadata=replace(meta, annotations=notes),
             spec=PodSpec(node_name=_one_copy(spec.node_name), volumes=claims),
             status=PodStatus(conditions, _one_copy(status.phase), status.reason, status.message),
         )
 
 
 def _shared(texts: Mapping[str, str]) -> dict[str, str]:
-    return {_one_copy(key): _one_copy(value) for key, value in texts.items()}
-
-
-def _shared_owner(owner: OwnerReference) -> OwnerReference:
-    return replace(
-        owner,
-        api_version=_one_copy(owner.api_version),
-        kind=_one_copy(owner.kind),
-        name=_one_copy(owner.name),
-        uid=_one_copy(owner.uid),
-    )
+    return dict(zip(map(_recent, texts), map(_recent, texts.values()), strict=True))
 
 
 PODS_BY_NODE = Index(Pod, lambda pod: (pod.spec.node_name,) if pod.spec.node_name else ())

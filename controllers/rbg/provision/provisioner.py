@@ -91,10 +91,13 @@ class Provisioner:
     def restore(
         self, ctx: Context, group: RoleBasedGroup, revision: ControllerRevision
     ) -> dict[str, Blueprint]:
-        restored, uid = self._memo(ctx, group).restored, revision.metadata.uid
-        if uid not in restored:
-            restored[uid] = render.restore(revision.data, _profiles(ctx.cache, group))
-        return restored[uid]
+        memo, uid = self._memo(ctx, group), revision.metadata.uid
+        if uid not in memo.restored:
+            if isinstance(memo.outcome, Resolved) and memo.outcome.data == revision.data:
+                memo.restored[uid] = dict(memo.outcome.blueprints)
+            else:
+                memo.restored[uid] = render.restore(revision.data, _profiles(ctx.cache, group))
+        return memo.restored[uid]
 
     async def publish(
         self,
