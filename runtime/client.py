@@ -72,10 +72,15 @@ class Client:
         return obj
 
     async def list(
-        self, kind: type[T], namespace: str = "", *, labels: str = "", fields: str = ""
+        self, kind: type[T], namespace: str = "", *, labels: str = "", fields: str = "", exact: bool = True
     ) -> builtins.list[T]:
-        """A live list of what the kind's selector and the given ones match, in all namespaces by default."""
+        """A live list of what the kind's selector and the given ones match, in all namespaces by default.
+
+        Without `exact`, the server answers from its own cache, which is far quicker and may lag a little.
+        """
         selectors = listing.selecting(",".join(filter(None, (kind.selector, labels))), fields)
+        if not exact:
+            selectors["resourceVersion"] = "0"
         pages = listing.pages(self._api, self._caller, kind.resource, namespace, selectors)
         return [_decode(kind, raw) async for page in pages for raw in page.items or ()]
 

@@ -44,3 +44,4 @@ async def pages(
         if not page.metadata.next_page:
             return
         params = {**params, "continue": page.metadata.next_page}
+        params.pop("resourceVersion", None)  # the token carries one

@@ -64,21 +64,24 @@ class Row(NamedTuple):
 
 
 async def read(client: Client, node_names: Collection[str], now: datetime) -> list[Row]:
-    """Raises SetupError for a node that does not exist."""
+    """Raises SetupError for a node that does not exist.
+
+    A plan is out of date a moment later anyway, and an exact list of one node's pods reads all from etcd.
+    """
     cache, nodes, pods = Cache(), list[Node](), dict[Key, Pod]()
 
     async def read_node(name: str) -> None:
         if not name or (node := await client.get(Node, cluster_key(name))) is None:
             raise errors.SetupError(f"there is no node {name!r}")
         nodes.append(node)
-        on_node = await client.list(SizedPod, fields=f"spec.nodeName={node.metadata.name}")
+        on_node = await client.list(SizedPod, fields=f"spec.nodeName={node.metadata.name}", exact=False)
         pods.update((pod.key, pod) for pod in on_node)
 
     await for_each(node_names, read_node)
     cache.load(Node, nodes)
     namespaces = {key.namespace for key in pods}
     scopes = namespaces if len(namespaces) <= _MOST_NAMESPACES_APART else {""}
-    await snapshot.load(cache, client, _KINDS, scopes)
+    await snapshot.load(cache, client, _KINDS, scopes, exact=False)
     cache.load(Pod, pods.values())
 
     # Only an instance that would surge needs its pods on other nodes: for their size and their volumes.
@@ -87,7 +90,8 @@ async def read(client: Client, node_names: Collection[str], now: datetime) -> li
     for start in range(0, len(instances), _NAMES_IN_A_SELECTOR):
         selector = f"{labels.INSTANCE_NAME} in ({','.join(instances[start : start + _NAMES_IN_A_SELECTOR])})"
         pods.update(
-            (pod.key, pod) for pod in await snapshot.list_in(client, SizedPod, scopes, labels=selector)
+            (pod.key, pod)
+            for pod in await snapshot.list_in(client, SizedPod, scopes, labels=selector, exact=False)
         )
     cache.load(Pod, pods.values())
     return list(plan(cache, node_names, now)) if instances else rows

@@ -10,13 +10,15 @@ from runtime.store import T
 from runtime.tasks import for_each
 
 
-async def list_in(client: Client, kind: type[T], namespaces: Collection[str], *, labels: str = "") -> list[T]:
+async def list_in(
+    client: Client, kind: type[T], namespaces: Collection[str], *, labels: str = "", exact: bool = True
+) -> list[T]:
     """The namespace "" stands for all of them. A kind whose CRD is not installed has no objects."""
     found: list[T] = []
 
     async def add(namespace: str) -> None:
         try:
-            found.extend(await client.list(kind, namespace, labels=labels))
+            found.extend(await client.list(kind, namespace, labels=labels, exact=exact))
         except errors.NotFound:
             return
 
@@ -25,9 +27,15 @@ async def list_in(client: Client, kind: type[T], namespaces: Collection[str], *,
 
 
 async def load(
-    cache: Cache, client: Client, kinds: Sequence[type[Object]], namespaces: Collection[str]
+    cache: Cache,
+    client: Client,
+    kinds: Sequence[type[Object]],
+    namespaces: Collection[str],
+    *,
+    exact: bool = True,
 ) -> None:
     async def load_kind(kind: type[Object]) -> None:
-        cache.load(kind, await list_in(client, kind, namespaces if kind.resource.namespaced else [""]))
+        scopes = namespaces if kind.resource.namespaced else [""]
+        cache.load(kind, await list_in(client, kind, scopes, exact=exact))
 
     await for_each(kinds, load_kind)
