@@ -79,6 +79,7 @@ class Runner:
             await self._shared.watches.until_current(self.controller)
             if self.queue.has(least):
                 passes.start_soon(self._work, self.queue.take(), workers)
+                await asyncio.sleep(0)  # a batch of passes in one turn of the loop would delay all else
             else:
                 workers.release()
 
