@@ -160,7 +160,8 @@ class Client:
             )
             if nesting.decoder(_Kind)(answer).kind != "Status":
                 remains = _decode(kind, answer)
-                if remains.deleting:
+                # The loser of two deletes at once gets the last state, with no version.
+                if remains.deleting and remains.metadata.resource_version:
                     self._record(remains)
                     return
         self._record_gone(obj)
@@ -244,7 +245,9 @@ class Client:
 
     def _record(self, obj: T) -> T:
         meta = obj.metadata
-        if obj.deleting and meta.deletion_grace_period_seconds == 0 and not meta.finalizers:
+        if not meta.resource_version:
+            self.doubts.add((type(obj), obj.key))
+        elif obj.deleting and meta.deletion_grace_period_seconds == 0 and not meta.finalizers:
             self._record_gone(obj)
         elif store := self._stores.get(type(obj)):
             store.overlay(obj, self.name)

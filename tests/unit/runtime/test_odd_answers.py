@@ -1,5 +1,6 @@
 """A proxy or a sick server can answer anything. None of it may end the process or mislead the cache."""
 
+import json
 from contextlib import asynccontextmanager
 
 import pytest
@@ -132,3 +133,19 @@ async def test_an_overloaded_server_delays_the_start_up_checks_and_skips_none(fa
     fake.faults.refuse(429, verb="list", times=20)
     await process.check_server(manager, "fake", preflight)
     assert checked == [True]
+
+
+@pytest.mark.parametrize("method", ["DELETE", "PATCH"])
+async def test_a_write_that_loses_to_a_delete_is_answered_with_no_version(fake, monkeypatch, method):
+    stored = fake.create(thing())
+    manager = (await started(fake)).manager
+    client = manager.client("test")
+    last = {"name": "a", "namespace": "default", "uid": stored.metadata.uid}
+    last |= {"deletionTimestamp": "2030-01-01T00:00:00Z", "deletionGracePeriodSeconds": 0}
+    answer = Response(200, json.dumps({"kind": "Thing", "metadata": last}).encode())
+    answer_once(fake, monkeypatch, method, "/a", answer)
+    with fake.faults.delayed_watches(Thing):
+        fake.delete(Thing, "a")
+        await (client.delete(stored) if method == "DELETE" else client.patch(stored, {}))
+        await client.settle()
+        assert manager.cache.get(Thing, A) is None
