@@ -18,6 +18,8 @@ from runtime.testing.background import task_group, together
 from runtime.testing.recorder import is_serving
 
 _LIMIT_SECONDS = 150
+_NEW_CRD_SECONDS = 5
+"""In a CRD's first seconds, the API server delays each create of its kind by 2 s."""
 _SELECTOR = {"matchLabels": {"app": "web"}}
 
 
@@ -52,8 +54,10 @@ class Outcome(NamedTuple):
 
 async def ours(options: Options) -> Figures:
     async with rig(definitions(), options) as bench:
+        crds_settled = anyio.current_time() + _NEW_CRD_SECONDS
         await bench.start(options.operator)
         await together(*(_deploy(bench, case) for case in CASES))
+        await anyio.sleep_until(crds_settled)
         async with bench.step("drain"):
             outcomes = await together(*(_drain(bench, case) for case in CASES))
         await bench.stop()
