@@ -3,7 +3,7 @@
 import random
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 from urllib.parse import quote
 
@@ -52,6 +52,7 @@ def path_of(resource: Resource, key: Key = Key("", ""), subresource: str = "") -
     return f"{path}/{subresource}" if subresource else path
 
 
+@lru_cache(maxsize=256)
 def _segment(name: str) -> str:
     # The server decodes the path before routing it, so escaping alone would not keep these as text.
     if "/" in name or name in (".", ".."):

@@ -213,7 +213,8 @@ class Client:
         params: Mapping[str, str] | None = None,
     ) -> T:
         kind = type(obj)
-        params = params or {"fieldManager": self.manager}
+        # By default the server parses the body a second time, for warnings that nothing here reads.
+        params = {"fieldManager": self.manager, "fieldValidation": "Ignore", **(params or {})}
         path = path_of(kind.resource, obj.key, subresource)
         request = Request("PATCH", path, params, msgspec.json.encode(body), content_type)
         write = Write(kind, obj.key, params["fieldManager"], (obj.metadata.uid, intent), subresource)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import lru_cache
 from urllib.parse import urlencode
 
 import aiohttp
@@ -17,6 +18,8 @@ REQUEST_SECONDS = 30.0
 TOKEN_FILE_SECONDS = 60.0
 _REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=REQUEST_SECONDS, sock_connect=10)
 _WATCH_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=10)
+# Compressing a list costs the server more than sending it.
+_HEADERS = {"User-Agent": "understudy", "Accept": "application/json", "Accept-Encoding": "identity"}
 _NO_ANSWER = (aiohttp.ClientError, TimeoutError, OSError)
 
 
@@ -27,8 +30,7 @@ async def connect(source: credentials.Source) -> AsyncIterator["HttpTransport"]:
     session = aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=60),  # the budget is the limit
         cookie_jar=aiohttp.DummyCookieJar(),
-        # Compressing a list costs the server more than sending it.
-        skip_auto_headers=("Accept-Encoding",),
+        headers=_HEADERS,
     )
     try:
         yield HttpTransport(session, source, loaded)
@@ -55,8 +57,7 @@ class HttpTransport:
 
     async def send(self, request: Request) -> Response:
         try:
-            async with await self._open(request, _REQUEST_TIMEOUT) as answer:
-                return await _read(answer)
+            return await _read(await self._open(request, _REQUEST_TIMEOUT))
         except _NO_ANSWER as error:
             raise self._unreachable(error) from error
 
@@ -75,22 +76,14 @@ class HttpTransport:
         return Unreachable(f"no answer from {self.server}: {str(error) or 'timed out'}")
 
     async def _open(self, request: Request, timeout: aiohttp.ClientTimeout) -> aiohttp.ClientResponse:
-        used = self._credentials
-        answer = await self._request(request, timeout)
-        if answer.status == 401:
-            await answer.read()
-            await self._reload(used)  # the caller tries again, so that a write passes the fence again
-        return answer
-
-    async def _request(self, request: Request, timeout: aiohttp.ClientTimeout) -> aiohttp.ClientResponse:
         loaded = self._credentials
-        headers = [("User-Agent", "understudy"), ("Accept", "application/json"), *loaded.impersonation]
+        headers = list(loaded.impersonation)
         if request.body is not None:
             headers.append(("Content-Type", request.content_type))
         if token := self._current_token():
             headers.append(("Authorization", f"Bearer {token}"))
-        query = f"?{urlencode(request.params)}" if request.params else ""
-        return await self._session.request(
+        query = _query(tuple(request.params.items()))
+        answer = await self._session.request(
             request.method,
             URL(f"{self.server}{request.path}{query}", encoded=True),
             data=request.body,
@@ -101,6 +94,10 @@ class HttpTransport:
             timeout=timeout,
             allow_redirects=False,
         )
+        if answer.status == 401:
+            await answer.read()
+            await self._reload(loaded)  # the caller tries again, so that a write passes the fence again
+        return answer
 
     def _current_token(self) -> str | None:
         path = self._credentials.token_file
@@ -129,5 +126,11 @@ class HttpTransport:
             self._token_read_at = float("-inf")
 
 
+@lru_cache(maxsize=64)
+def _query(params: tuple[tuple[str, str], ...]) -> str:
+    return f"?{urlencode(params)}" if params else ""
+
+
 async def _read(answer: aiohttp.ClientResponse) -> Response:
+    """Reading to the end gives the connection back, and failing to closes it."""
     return Response(answer.status, await answer.read(), answer.headers)

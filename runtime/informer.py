@@ -1,11 +1,12 @@
 """Keeps one scope of a store current: list, then watch, and recover from whatever ends the watch."""
 
+import asyncio
 import random
 from collections.abc import Callable
+from contextlib import closing
 from typing import Generic
 
 import anyio
-import anyio.lowlevel
 import msgspec
 import structlog
 
@@ -16,6 +17,7 @@ from runtime.objects import Key, Model, Object
 from runtime.pacing import backoff
 from runtime.store import Store, T, version_of
 from runtime.transport import Request
+from runtime.watchdog import Watchdog
 
 SILENCE_LIMIT = 75.0
 """The server sends a bookmark every minute, so a longer silence may be a dead connection."""
@@ -58,7 +60,8 @@ class Informer(Generic[T]):
         self.problem: str | None = f"{self._resource} are not listed yet"
         self.unavailable = False
         """The kind is missing, forbidden or given up on. Only a success clears it."""
-        self.heard_at = anyio.current_time()
+        self._now = asyncio.get_running_loop().time
+        self.heard_at = self._now()
         self.undecodable: dict[Key, tuple[Object, str]] = {}
         """The metadata of each such object, and what is wrong with it."""
         self._api = api
@@ -76,6 +79,7 @@ class Informer(Generic[T]):
         self._outdated = False
         """`catch_up` was called after the present request began, so its end proves nothing."""
         self._watching: anyio.CancelScope | None = None
+        self._silence: Watchdog | None = None
         store.on_overlay[scope] = self._expect
 
     def catch_up(self) -> None:
@@ -150,7 +154,7 @@ class Informer(Generic[T]):
         self.undecodable = {key: broken for key, broken in self.undecodable.items() if key in listed}
         self._must_list = False
         self._owed = 0
-        self.heard_at = anyio.current_time()
+        self.heard_at = self._now()
         self._report(f"{self._resource} are catching up" if self._outdated else None)
 
     async def _watch(self) -> str:
@@ -165,8 +169,11 @@ class Informer(Generic[T]):
             "timeoutSeconds": str(CATCH_UP_SECONDS if catching_up else random.randint(300, 600)),
         }
         request = Request("GET", path_of(self._resource, Key(self.scope, "")), params)
-        began = anyio.current_time()
-        with anyio.CancelScope(deadline=began + ECHO_LIMIT) as self._watching:
+        began = self._now()
+        with (
+            anyio.CancelScope() as self._watching,
+            closing(Watchdog(began + ECHO_LIMIT, self._watching.cancel)) as self._silence,
+        ):
             async with self._api.watch(self._caller, self._resource.plural, request) as stream:
                 self._heard(catching_up)
                 rest = b""
@@ -175,7 +182,6 @@ class Informer(Generic[T]):
                     for line in filter(None, lines):
                         self._handle(line)
                     self._heard(catching_up)
-                    await anyio.lowlevel.checkpoint()
         if self._outdated:
             return "closed"
         if self._watching.cancelled_caught:
@@ -190,19 +196,17 @@ class Informer(Generic[T]):
         return "closed"
 
     def _heard(self, catching_up: bool) -> None:
-        assert self._watching is not None
-        self.heard_at = anyio.current_time()
+        assert self._silence is not None
+        self.heard_at = self._now()
         patience = ECHO_LIMIT if catching_up or self._is_owed() else SILENCE_LIMIT
-        # Moving a deadline re-arms a timer, which is too dear to do for every event of a burst.
-        if abs(self._watching.deadline - self.heard_at - patience) > 1:
-            self._watching.deadline = self.heard_at + patience
+        self._silence.move(self.heard_at + patience)
 
     def _is_owed(self) -> bool:
         return self._owed > self._store.position(self.scope)
 
     def _expect(self, version: int) -> None:
-        if self._watching is not None and not self._is_owed():
-            self._watching.deadline = min(self._watching.deadline, anyio.current_time() + ECHO_LIMIT)
+        if self._silence is not None:
+            self._silence.move(min(self._silence.deadline, self._now() + ECHO_LIMIT))
         self._owed = max(self._owed, version)
 
     def _handle(self, line: bytes) -> None:

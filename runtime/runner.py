@@ -87,9 +87,11 @@ class Runner:
         loop = asyncio.get_running_loop()
         is_worker = True
         timer: asyncio.TimerHandle
+        patience, deadline = anyio.CancelScope(), loop.time() + self.controller.timeout
 
         def step_aside() -> None:
             nonlocal is_worker, timer
+            patience.deadline = deadline  # only now, so that a quick pass costs one timer
             # While requests queue, every pass is slow, and more passes would only make them slower.
             if self._shared.api.budget.saturated:
                 timer = loop.call_later(SLOW_PASS, step_aside)
@@ -97,15 +99,15 @@ class Runner:
                 is_worker = False
                 workers.release()
 
-        timer = loop.call_later(SLOW_PASS, step_aside)
+        timer = loop.call_later(min(SLOW_PASS, self.controller.timeout), step_aside)
         try:
-            await self._pass(work)
+            await self._pass(work, patience)
         finally:
             timer.cancel()
             if is_worker:
                 workers.release()
 
-    async def _pass(self, work: Work) -> None:
+    async def _pass(self, work: Work, patience: anyio.CancelScope) -> None:
         shared, controller, key = self._shared, self.controller, work.key
         if key.namespace in shared.cache.lost_namespaces:  # its return queues every key again
             self.errors.pop(key, None)
@@ -119,10 +121,12 @@ class Runner:
         uid = self._uid(key)
         began = shared.clock.monotonic()
         try:
-            with anyio.fail_after(controller.timeout):
+            with patience:
                 await client.settle()
                 again_in = _checked_delay(await self._reconcile(ctx))
                 await client.settle()  # the reconciler may have handled a failure that leaves doubt
+            if patience.cancelled_caught:
+                raise TimeoutError
         except Exception as error:
             if client.doubts:
                 self._doubts[key] = client.doubts
