@@ -95,11 +95,8 @@ def variables(pod, container=0, field="containers"):
     """A container's environment as a kubelet would give it."""
     found = {}
     for variable in pod["spec"][field][container].get("env", ()):
-        if "valueFrom" in variable:
-            value = pod["metadata"]["labels"][variable["valueFrom"]["fieldRef"]["fieldPath"].split("'")[1]]
-        else:
-            value = variable.get("value", "")
-            for name, earlier in found.items():
-                value = value.replace(f"$({name})", earlier)
+        value = variable.get("value", "")
+        for name, earlier in found.items():
+            value = value.replace(f"$({name})", earlier)
         found[variable["name"]] = value
     return found

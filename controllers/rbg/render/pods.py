@@ -80,6 +80,7 @@ class PodMaker:
             "annotations": {**shared["annotations"], **order.annotations},
         }
         spec = dict(prototype["spec"])
+        spec["containers"] = _put_first(self._variables(metadata["labels"]), spec["containers"])
         part = blueprint.parts[slot.component]
         if part.service is not None:
             spec["hostname"] = order.name
@@ -113,34 +114,27 @@ class PodMaker:
             discovery.mount(spec, self._group)
         for injection in part.injections:
             injection.apply(spec)
-        variables = self._variables()
-        for container in spec["containers"]:
-            container["env"] = variables + _others(container, variables)
         if part.topology_key:
             topology.confine(pod, part.topology_key, names.group_hash(self._namespace, self._group))
         return pod
 
-    def _variables(self) -> list[Json]:
-        blueprint = self._blueprint
-        variables = [
-            _from_label("RBG_COMPONENT_INDEX", labels.COMPONENT_ID),
-            _from_label("RBG_COMPONENT_NAME", labels.COMPONENT_NAME),
-            {"name": "RBG_GROUP_NAME", "value": self._group},
-        ]
-        if blueprint.stateful:
-            variables.append(_from_label("RBG_ROLE_INDEX", labels.INSTANCE_INDEX))
-        variables += [
-            _from_label("RBG_ROLE_INSTANCE_NAME", labels.INSTANCE_NAME),
-            {"name": "RBG_ROLE_NAME", "value": blueprint.role},
-        ]
-        if blueprint.pattern == "leaderWorker":
-            leader = f"$(RBG_ROLE_INSTANCE_NAME)-0.{self._service}.{self._namespace}"
-            variables += [
-                {"name": "RBG_LWP_LEADER_ADDRESS", "value": leader},
-                _from_label("RBG_LWP_WORKER_INDEX", labels.COMPONENT_INDEX),
-                _from_label("RBG_LWP_GROUP_SIZE", labels.COMPONENT_SIZE),
-            ]
-        return variables
+    def _variables(self, tags: Mapping[str, str]) -> dict[str, str]:
+        """Plain values. References to the labels would cost the API server more in every write to the pod."""
+        values = {
+            "RBG_COMPONENT_INDEX": tags[labels.COMPONENT_ID],
+            "RBG_COMPONENT_NAME": tags[labels.COMPONENT_NAME],
+            "RBG_GROUP_NAME": self._group,
+            **({"RBG_ROLE_INDEX": tags[labels.INSTANCE_INDEX]} if self._blueprint.stateful else {}),
+            "RBG_ROLE_INSTANCE_NAME": tags[labels.INSTANCE_NAME],
+            "RBG_ROLE_NAME": self._blueprint.role,
+        }
+        if self._blueprint.pattern == "leaderWorker":
+            values |= {
+                "RBG_LWP_LEADER_ADDRESS": f"{tags[labels.INSTANCE_NAME]}-0.{self._service}.{self._namespace}",
+                "RBG_LWP_WORKER_INDEX": tags[labels.COMPONENT_INDEX],
+                "RBG_LWP_GROUP_SIZE": tags[labels.COMPONENT_SIZE],
+            }
+        return values
 
     def _wire(self, pod: Json, part: Part, order: PodOrder, ports: Ports) -> None:
         """Gives the pod its own ports, and the ports and addresses of the peers that it asked for."""
@@ -160,21 +154,19 @@ class PodMaker:
         if ports:
             pod["metadata"]["annotations"][labels.PORTS] = msgspec.json.encode(ports).decode()
 
-        # They go first, so that `$(NAME)` expands in the user's own variables.
-        variables = [{"name": name, "value": value} for name, value in values.items()]
         spec = pod["spec"]
-        for field in spec.keys() & {"containers", "initContainers"} if variables else ():
-            spec[field] = [each | {"env": variables + _others(each, variables)} for each in spec[field]]
+        for field in spec.keys() & {"containers", "initContainers"} if values else ():
+            spec[field] = _put_first(values, spec[field])
         if own and spec.get("hostNetwork"):
             # Declared, the scheduler keeps apart the pods that share a RoleScoped port.
             first = spec["containers"][0]
             first["ports"] = first.get("ports", []) + [{"containerPort": n, "hostPort": n} for n in own]
 
 
-def _from_label(name: str, label: str) -> Json:
-    return {"name": name, "valueFrom": {"fieldRef": {"fieldPath": f"metadata.labels['{label}']"}}}
-
-
-def _others(container: Json, ours: list[Json]) -> list[Json]:
-    taken = {variable["name"] for variable in ours}
-    return [variable for variable in container.get("env", ()) if variable["name"] not in taken]
+def _put_first(values: Mapping[str, str], containers: list[Json]) -> list[Json]:
+    """Ahead of the user's own variables, so that `$(NAME)` expands in those."""
+    ours = [{"name": name, "value": value} for name, value in values.items()]
+    return [
+        each | {"env": ours + [theirs for theirs in each.get("env", ()) if theirs["name"] not in values]}
+        for each in containers
+    ]
