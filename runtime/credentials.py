@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import anyio
-import kr8s.asyncio
 import yaml
 from yarl import URL
 
@@ -62,7 +61,7 @@ def locate(kubeconfig: str | None, context: str | None = None, *, home: bool = F
 
 async def load(source: Source) -> Credentials:
     try:
-        return await _load(source)
+        return await _load_kubeconfig(source.kubeconfig, source.context) if source.kubeconfig else _in_pod()
     except (
         OSError,
         ValueError,
@@ -77,20 +76,21 @@ async def load(source: Source) -> Credentials:
         raise SetupError(f"cannot use {what}: {_describe(error)}") from None  # the cause may quote a secret
 
 
-async def _load(source: Source) -> Credentials:
-    # kr8s's factory would share a client between clusters and call the server with no deadline. Given no
-    # kubeconfig, it would read the one in the home folder, so it gets a path that cannot exist.
+async def _load_kubeconfig(paths: str, context: str | None) -> Credentials:
+    import kr8s.asyncio  # here, since it brings its own HTTP stack, which an operator in a pod can do without
+
+    # kr8s's factory would share a client between clusters and call the server with no deadline.
     auth = kr8s.asyncio.Api(
         bypass_factory=True,
-        kubeconfig=source.kubeconfig or f"{os.devnull}/none",
-        serviceaccount="" if source.kubeconfig else str(SERVICE_ACCOUNT),
-        context=source.context or (source.kubeconfig and _current_context(source.kubeconfig)),
+        kubeconfig=paths,
+        serviceaccount="",
+        context=context or _current_context(paths),
         namespace="unused",  # stops kr8s looking it up in the current context, which may not be ours
     ).auth
     try:
         with anyio.fail_after(_EXEC_PLUGIN_SECONDS):
             await auth.reauthenticate()
-        return await (_from_kubeconfig(auth) if source.kubeconfig else _from_service_account(auth))
+        return await _from_kubeconfig(auth)
     finally:
         _remove_temporary_files(auth)
 
@@ -114,10 +114,18 @@ def _describe(error: Exception) -> str:
     return " ".join(str(error).split()) or type(error).__name__
 
 
-async def _from_service_account(auth: Any) -> Credentials:
+def _in_pod() -> Credentials:
+    host, port = os.environ["KUBERNETES_SERVICE_HOST"], int(os.environ["KUBERNETES_SERVICE_PORT"])
+    server = str(URL.build(scheme="https", host=host, port=port))
     namespace = (SERVICE_ACCOUNT / "namespace").read_text().strip()
-    tls = await auth.ssl_context()
-    return Credentials(auth.server, namespace, tls, None, None, None, SERVICE_ACCOUNT / "token", ())
+    # Not the default context: from Python 3.13 it refuses the authorities of older clusters.
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    authority = (SERVICE_ACCOUNT / "ca.crt").resolve(strict=True)  # the error from ssl would name no file
+    tls.load_verify_locations(authority)
+    token_file = SERVICE_ACCOUNT / "token"
+    return Credentials(
+        server, namespace, tls, None, None, checked_token(token_file.read_text()), token_file, ()
+    )
 
 
 async def _from_kubeconfig(auth: Any) -> Credentials:
