@@ -13,7 +13,7 @@ import prometheus_client
 import structlog
 from prometheus_client import CollectorRegistry
 
-from runtime import credentials, endpoints, errors, flags, http, logs
+from runtime import credentials, endpoints, errors, flags, garbage, http, logs
 from runtime.controller import Controller
 from runtime.leader import refuse_rival
 from runtime.manager import Manager, Service, Settings
@@ -21,14 +21,13 @@ from runtime.objects import Key
 
 CONNECT_SECONDS = 10.0
 _LAG_PROBE_SECONDS = 0.1
-_GC_THRESHOLD = 10_000
-"""Requests in flight alone exceed the default, and would be scanned again and again."""
 
 log = structlog.get_logger()
 
 
 def run(*controllers: Controller[Any]) -> None:
     """The `main` of a program of your own. It takes the flags of `understudy run`, and does not return."""
+    garbage.collect_seldom()
     parser = argparse.ArgumentParser()
     flags.add_operator(parser, lease=controllers[0].name, metrics="0", probes="0")
     args = parser.parse_args()
@@ -84,7 +83,6 @@ async def serve(
                 log.info("started", server=transport.server, namespaces=settings.namespaces or "all")
                 # What is loaded by now lives for ever, and scanning it again would stall the loop.
                 gc.freeze()
-                gc.set_threshold(_GC_THRESHOLD)
                 stop = manager.stop
                 await manager.run()
     log.info("stopped")

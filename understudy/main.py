@@ -9,6 +9,8 @@ from collections.abc import Collection, Sequence
 from itertools import pairwise
 from types import ModuleType
 
+from runtime import garbage
+
 COMMANDS = {
     "run": "run the operator",
     "crds": "print the CustomResourceDefinitions",
@@ -26,6 +28,7 @@ _NAMING_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig", "-f", "--file
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    garbage.collect_seldom()
     argv = _ahead_of_flags(COMMANDS, sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(
         prog="understudy",
