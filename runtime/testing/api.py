@@ -135,9 +135,10 @@ class Api:
         self, kind: str, *, namespace: str | None = None, **params: str
     ) -> AsyncGenerator[Change, None]:
         """A list, then every change, across disconnections. It lists again only if history was lost."""
-        path, version = await self.path(kind, "", namespace), ""
+        version = ""
         while True:
             try:
+                path = await self.path(kind, "", namespace)
                 if not version:
                     listing = await self.request("GET", path, params=params)
                     version = listing["metadata"]["resourceVersion"]

@@ -5,7 +5,7 @@ import signal
 import ssl
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from pathlib import Path
 
 import aiohttp
@@ -13,6 +13,7 @@ import anyio
 import pytest
 
 from runtime.testing import tools
+from runtime.testing.background import task_group
 from tests.support import ApiError, eventually, pod
 from tests.support.operators import UNDERSTUDY
 from tests.support.processes import processes_using
@@ -115,3 +116,16 @@ def test_a_bad_package_is_named_and_not_cached(tmp_path, monkeypatch):
     with pytest.raises(tools.InstallFailed, match=r"cannot install etcd\[\["):
         tools.install("etcd[[")
     assert [path.name for path in tmp_path.rglob("*") if path.name == ".complete"] == []
+
+
+async def test_a_follower_that_starts_while_the_api_server_is_down_waits_for_it(cluster):
+    async def first_change():
+        async with cluster.api() as api, aclosing(api.follow("nodes")) as changes:
+            seen.append((await anext(changes)).type)
+
+    seen = []
+    async with task_group() as tasks, cluster.apiserver_down():
+        tasks.start_soon(first_change)
+        await anyio.sleep(0.5)
+        assert seen == []
+    assert seen == ["LISTED"]
