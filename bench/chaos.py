@@ -14,10 +14,11 @@ import anyio
 from bench.chaos_model import GroupModel
 from bench.groups import KIND
 from bench.options import UNDERSTUDY
-from bench.rig import for_each, say
+from bench.rig import say
 from controllers.api.crds import definitions
 from controllers.api.labels import GROUP_NAME
 from runtime import flags
+from runtime.tasks import for_each
 from runtime.testing.api import Api
 from runtime.testing.cluster import LocalCluster
 from runtime.testing.operator import OperatorProcess

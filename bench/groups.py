@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from bench.census import Census, census
-from bench.rig import Rig, for_each
+from bench.rig import Rig
 from controllers.api.labels import INSTANCE_NAME
 from runtime.objects import Json
+from runtime.tasks import for_each
 from runtime.testing.pods import is_ready
 from runtime.testing.recorder import is_serving
 
@@ -59,12 +60,12 @@ class Fleet:
 
     async def create_bare_pods(self) -> None:
         pod = {"apiVersion": "v1", "kind": "Pod", **_template(self.version)}
-        names = (f"bare-{n}" for n in range(self.pod_count))
+        names = [f"bare-{n}" for n in range(self.pod_count)]
         await for_each(names, lambda name: self._api.create(pod | {"metadata": {"name": name}}))
         await self.pods.reaches({State(True, self.version): self.pod_count})
 
     async def delete_bare_pods(self) -> None:
-        names = (f"bare-{n}" for n in range(self.pod_count))
+        names = [f"bare-{n}" for n in range(self.pod_count)]
         await for_each(names, lambda name: self._api.delete("pods", name, gracePeriodSeconds=0))
         await self.pods.reaches({})
 

@@ -8,8 +8,9 @@ import yaml
 
 from bench.census import census
 from bench.options import ROOT, Figures, Options
-from bench.rig import for_each, rig
+from bench.rig import rig
 from runtime.objects import Json
+from runtime.tasks import for_each
 from runtime.testing.pods import is_ready
 
 
@@ -26,7 +27,7 @@ async def _run(options: Options, command: Sequence[str | Path]) -> Figures:
     crd = yaml.safe_load((ROOT / "examples/mirror-crd.yaml").read_text())
     count = options.mirrors
     async with rig([crd], options) as bench:
-        await for_each(map(_mirror, range(count)), bench.api.create)
+        await for_each([_mirror(n) for n in range(count)], bench.api.create)
         async with (
             census(bench.api, "mirrors", is_ready) as mirrors,
             census(bench.api, "configmaps", _is_copy) as copies,

@@ -5,11 +5,10 @@ import os
 import sys
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
 from itertools import pairwise
 from pathlib import Path
-from typing import TypeVar
 
 import anyio
 from anyio.abc import TaskStatus
@@ -17,13 +16,12 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from bench.options import Figures, Options
 from runtime.objects import Json
+from runtime.tasks import for_each
 from runtime.testing.api import Api
-from runtime.testing.background import running, together
+from runtime.testing.background import running
 from runtime.testing.cluster import LocalCluster
 from runtime.testing.operator import OperatorProcess
 from runtime.testing.simulation import Simulation
-
-T = TypeVar("T")
 
 # With these and the local cluster's own flags, no part of the control plane limits a request rate.
 _NO_LIMITS = (
@@ -31,7 +29,6 @@ _NO_LIMITS = (
     "--max-requests-inflight=0",
     "--max-mutating-requests-inflight=0",
 )
-_CONCURRENCY = 32
 _RESTING_CPU_SHARE = 0.05
 _LONGEST_UNREST = 300
 
@@ -48,17 +45,6 @@ def resident_bytes(pid: int) -> int:
 
 def say(text: str) -> None:
     print(time.strftime("%H:%M:%S"), text, file=sys.stderr, flush=True)
-
-
-async def for_each(items: Iterable[T], request: Callable[[T], Awaitable[object]]) -> None:
-    """Keeps enough requests in flight that the server, and not this process, sets the pace."""
-    remaining = iter(items)
-
-    async def work() -> None:
-        for item in remaining:
-            await request(item)
-
-    await together(*(work() for _ in range(_CONCURRENCY)))
 
 
 class Rig:
@@ -80,7 +66,7 @@ class Rig:
         return self._operator
 
     async def add_nodes(self) -> None:
-        await for_each((f"node-{n}" for n in range(self.options.nodes)), self.sim.add_node)
+        await for_each([f"node-{n}" for n in range(self.options.nodes)], self.sim.add_node)
 
     def spawn(self, command: Sequence[str | Path], *, server: str = "") -> None:
         kubeconfig = self.cluster.write_kubeconfig({"token": self._token}, server=server)

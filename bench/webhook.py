@@ -15,7 +15,7 @@ from bench.rig import rig
 from controllers.api.crds import definitions
 from controllers.api.surge import OPT_IN, Mode
 from controllers.surge.webhook.server import PATH
-from runtime.objects import Json
+from runtime.testing.reviews import eviction_review
 
 _REVIEWS = 2000
 _PAUSE_SECONDS = 0.01
@@ -41,23 +41,12 @@ async def ours(options: Options) -> Figures:
         async with aiohttp.ClientSession(f"https://{address}", connector=trust) as session:
             for pod in islice(cycle(pods), _REVIEWS):
                 began = time.perf_counter()
-                async with session.post(PATH, json=_review(namespace, pod["metadata"]["name"])) as reply:
+                async with session.post(
+                    PATH, json=eviction_review(namespace, pod["metadata"]["name"])
+                ) as reply:
                     refused += not (await reply.json())["response"]["allowed"]
                 milliseconds.append((time.perf_counter() - began) * 1000)
                 await anyio.sleep(_PAUSE_SECONDS)
         await bench.stop()
     percentiles = statistics.quantiles(milliseconds, n=100)
     return bench.figures | {"refused": refused, "p50_ms": percentiles[49], "p99_ms": percentiles[98]}
-
-
-def _review(namespace: str, pod: str) -> Json:
-    request = {
-        "uid": "review",
-        "namespace": namespace,
-        "name": pod,
-        "operation": "CREATE",
-        "resource": {"group": "", "version": "v1", "resource": "pods"},
-        "subResource": "eviction",
-        "object": {"metadata": {"name": pod}},
-    }
-    return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request}

@@ -206,17 +206,3 @@ async def wait_webhook(world):
             return PROBE_ANSWER in error.message
 
     await eventually(is_called, "the API server to call the webhook")
-
-
-def review(namespace, pod, eviction=None, **fields):
-    """What the API server sends the webhook."""
-    request = {
-        "uid": "review-1",
-        "namespace": namespace,
-        "name": pod,
-        "operation": "CREATE",
-        "resource": {"group": "", "version": "v1", "resource": "pods"},
-        "subResource": "eviction",
-        "object": {"metadata": {"name": pod}, **(eviction or {})},
-    }
-    return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request | fields}

@@ -13,8 +13,9 @@ from controllers.surge import controller as surge
 from controllers.surge.settings import Settings
 from controllers.surge.webhook import review as reviews
 from runtime.controller import Controller, Watch
+from runtime.testing.reviews import eviction_review
 from tests.support import budget, deployment, pod
-from tests.support.drains import ENABLED, review
+from tests.support.drains import ENABLED
 
 
 class Drills:
@@ -63,7 +64,9 @@ class Drills:
 
     def ask(self, pod_name, eviction=None, **fields):
         """The webhook's answer to an eviction."""
-        request = reviews.decode(msgspec.json.encode(review("default", pod_name, eviction, **fields))).request
+        request = reviews.decode(
+            msgspec.json.encode(eviction_review("default", pod_name, eviction, **fields))
+        ).request
         return reviews.answer(self.operator.manager.cache, request, self.fake.clock.now())
 
     async def _keep_replicas(self, ctx, replica_set):

@@ -10,6 +10,7 @@ import pytest
 from controllers.api.surge import OPT_IN
 from controllers.surge.webhook import certificate
 from controllers.surge.webhook.server import PATH
+from runtime.testing.reviews import eviction_review
 from tests.integration.surge import test_groups as groups
 from tests.support import budget, deployment, eventually, is_serving, names, template, together, uids
 from tests.support.drains import (
@@ -20,7 +21,6 @@ from tests.support.drains import (
     eviction_code,
     guarded,
     of_app,
-    review,
     start_with_webhook,
     wait_clean,
     wait_held,
@@ -145,7 +145,7 @@ async def a_review_or_a_surge_made_by_hand_evicts_nothing(new_world, operator):
 
     for each, allowed in ((outside, True), (inside, False)):
         _, answer = await post(
-            world, operator.webhook_port, review(world.namespace, each["metadata"]["name"])
+            world, operator.webhook_port, eviction_review(world.namespace, each["metadata"]["name"])
         )
         assert answer["response"]["allowed"] is allowed
     await wait_surge(world, "Released", workload="in")
@@ -187,7 +187,7 @@ async def test_an_authenticated_eviction_is_finished_and_a_dead_webhook_holds_no
     world = await crowded(new_world, deployment("web", annotations=ALWAYS), pods=1, ready_delay=0)
     (old,) = names(await world.list("pods"))
 
-    body = review(world.namespace, old)
+    body = eviction_review(world.namespace, old)
     assert (await post(world, operator.webhook_port, body, caller="someone"))[0] == 403
     with pytest.raises(aiohttp.ClientError):
         await post(world, operator.webhook_port, body)
@@ -232,7 +232,7 @@ async def test_replicas_share_a_certificate_of_their_own_and_a_standby_answers(n
     renewed = b64decode((await home.get("secrets", "understudy-webhook"))["data"]["tls.crt"])
     assert bundle == renewed + expiring.certificate
     for port in ports:
-        assert (await post(home, port, review("none", "none"), ca=renewed.decode()))[0] == 200
+        assert (await post(home, port, eviction_review("none", "none"), ca=renewed.decode()))[0] == 200
 
     world = await crowded(new_world, *guarded("web"), pods=1, spare_node="never-ready")
     await world.cordon(world.nodes[0])
