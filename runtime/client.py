@@ -11,7 +11,7 @@ from runtime import errors, listing, nesting
 from runtime.api import Api, Caller, path_of
 from runtime.cache import Cache
 from runtime.objects import Json, Key, Model, Object
-from runtime.store import T
+from runtime.store import T, Writer
 from runtime.transport import Request
 
 Target = tuple[type[Object], Key]
@@ -47,6 +47,7 @@ class Client:
         self, api: Api, caller: Caller, cache: Cache | None = None, observer: WriteObserver | None = None
     ) -> None:
         self.name = caller.name
+        self.writer = Writer(caller.name)
         self.manager = f"understudy/{caller.name}"
         self.doubts: set[Target] = set()
         """Objects whose write got no clear answer. `settle` reads them."""
@@ -228,7 +229,7 @@ class Client:
         if self._observer:
             await self._observer.before(self, write)
         writers = store.writers if (store := self._stores.get(write.kind)) else {}
-        writers[write.key] = self.name
+        writers[write.key] = self.writer
         try:
             answer = await self._send(verb, write.kind, request, write.subresource)
         except BaseException as error:
@@ -251,12 +252,12 @@ class Client:
         elif obj.deleting and meta.deletion_grace_period_seconds == 0 and not meta.finalizers:
             self._record_gone(obj)
         elif store := self._stores.get(type(obj)):
-            store.overlay(obj, self.name)
+            store.overlay(obj, self.writer)
         return obj
 
     def _record_gone(self, obj: Object) -> None:
         if store := self._stores.get(type(obj)):
-            store.overlay_deleted(obj, self.name)
+            store.overlay_deleted(obj, self.writer)
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from runtime.client import Client, Write
 from runtime.clock import Clock
 from runtime.objects import Model
 from runtime.pacing import backoff
-from runtime.queue import Cause
+from runtime.queue import Cause, Work
 
 FIGHT_AFTER = 5
 """Identical writes in a row: each one shows that the last was undone."""
@@ -53,7 +53,7 @@ class WriteHistory:
         self._older: dict[int, _Streak] = {}
         self._began = clock.monotonic()
 
-    def extended_by(self, write: Write, cause: Cause) -> _Streak:
+    def extended_by(self, write: Write, work: Work) -> _Streak:
         """The streak that this write would make."""
         if (age := self._clock.monotonic() - self._began) > MEMORY_SECONDS:
             self._older = self._recent if age < 2 * MEMORY_SECONDS else {}
@@ -63,8 +63,9 @@ class WriteHistory:
         last = self._recent.get(target) or self._older.get(target) or _Streak(None, 0, 0)
         identical = last.identical + 1 if last.intent == intent else 1
         # A write to the status cannot have edited the spec.
-        self_made = cause <= (Cause.SIBLING if write.subresource else Cause.EDIT)
-        unprompted = last.unprompted + 1 if self_made else 0
+        self_made = work.cause <= (Cause.SIBLING if write.subresource else Cause.EDIT)
+        # A loop goes round all its members. A sibling that is not repeating itself brings news.
+        unprompted = int(min(last.unprompted, work.sibling_streak)) + 1 if self_made else 0
         return _Streak(intent, identical, unprompted)
 
     def remember(self, write: Write, streak: _Streak) -> None:
@@ -79,21 +80,23 @@ def _target(write: Write) -> int:
 class Detector:
     """Observes the writes of one pass. `found` says afterwards whether the key should be slowed down."""
 
-    def __init__(self, history: WriteHistory, cause: Cause) -> None:
+    def __init__(self, history: WriteHistory, work: Work) -> None:
         self.found: HotLoop | None = None
         self._history = history
-        self._cause = cause
+        self._work = work
         self._rivals: dict[Write, str] = {}
 
     async def before(self, client: Client, write: Write) -> None:
+        streak = self._history.extended_by(write, self._work)
+        client.writer.streak = max(client.writer.streak, streak.unprompted)
         # Our write takes the fields back, and with them the only trace of who had them.
-        if not self._rivals and self._history.extended_by(write, self._cause).identical >= FIGHT_AFTER:
+        if not self._rivals and streak.identical >= FIGHT_AFTER:
             self._rivals[write] = ""
             with suppress(errors.KubeError):
                 self._rivals[write] = await _latest_other_manager(client, write)
 
     def after(self, write: Write) -> None:
-        streak = self._history.extended_by(write, self._cause)
+        streak = self._history.extended_by(write, self._work)
         self._history.remember(write, streak)
         name = f"{write.kind.resource.kind} {write.key.name}"
         if write in self._rivals:

@@ -1,6 +1,7 @@
 """A controller's work queue: each key waits once, runs in one place, and backs off on its own."""
 
 import asyncio
+import math
 from collections import OrderedDict
 from enum import IntEnum
 from typing import NamedTuple
@@ -35,10 +36,13 @@ class Work(NamedTuple):
     key: Key
     priority: Priority
     cause: Cause
+    sibling_streak: float
+    """The shortest `Writer.streak` among the siblings that asked for it, if any did."""
     since: float
 
     def merge(self, other: "Work") -> "Work":
-        return Work(self.key, max(self.priority, other.priority), max(self.cause, other.cause), self.since)
+        priority, cause = max(self.priority, other.priority), max(self.cause, other.cause)
+        return Work(self.key, priority, cause, min(self.sibling_streak, other.sibling_streak), self.since)
 
 
 class Queue:
@@ -73,9 +77,15 @@ class Queue:
     def failures(self, key: Key) -> int:
         return self._failures.get(key, 0)
 
-    def add(self, key: Key, priority: Priority = Priority.FRESH, cause: Cause = Cause.OUTSIDE) -> None:
+    def add(
+        self,
+        key: Key,
+        priority: Priority = Priority.FRESH,
+        cause: Cause = Cause.OUTSIDE,
+        sibling_streak: float = math.inf,
+    ) -> None:
         """Asks for a pass. Any change cuts a backoff short, except the echo of our own write."""
-        work = Work(key, priority, cause, self._loop.time())
+        work = Work(key, priority, cause, sibling_streak, self._loop.time())
         if key in self._running:
             earlier = self._again.get(key)
             self._again[key] = work if earlier is None else earlier.merge(work)
@@ -144,7 +154,7 @@ class Queue:
         if again_in is not None:
             self.add_after(key, again_in)
         if (again := self._again.pop(key, None)) is not None:
-            self.add(key, again.priority, again.cause)
+            self.add(key, again.priority, again.cause, again.sibling_streak)
 
     def _due(self, key: Key) -> None:
         del self._timers[key]

@@ -113,7 +113,7 @@ class Runner:
             self.errors.pop(key, None)
             self.queue.succeeded(key)
             return
-        detector = Detector(self._history, work.cause)
+        detector = Detector(self._history, work)
         caller = Caller(controller.name, urgent=work.priority is Priority.URGENT)
         client = Client(shared.api, caller, shared.cache, detector)
         client.doubts = self._doubts.pop(key, client.doubts)

@@ -16,8 +16,18 @@ from runtime.objects import Key, Object
 log = structlog.get_logger()
 T = TypeVar("T", bound=Object)
 
-Listener = Callable[[T | None, T | None, str | None], None]
-"""Takes the old object, the new one, and the controller whose write it was, if one of ours."""
+
+@dataclass(slots=True)
+class Writer:
+    """One pass of a controller in this process."""
+
+    controller: str
+    streak: int = 0
+    """How often in a row it has written one object with no prompt from outside."""
+
+
+Listener = Callable[[T | None, T | None, Writer | None], None]
+"""Takes the old object, the new one, and whose write it was, if one of ours."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +64,7 @@ class Store(Generic[T]):
         self.kind = kind
         self.objects: dict[Key, T] = {}
         self.listeners: list[Listener[T]] = []
-        self.writers: dict[Key, str] = {}
+        self.writers: dict[Key, Writer] = {}
         """Writes in flight, whose echo can come before their answer."""
         self.on_overlay: dict[str, Callable[[int], None]] = {}
         """By scope: told of each version that we hold and its watch still owes."""
@@ -114,7 +124,7 @@ class Store(Generic[T]):
                 del self._tombstones[key]
         self._positions[scope] = version
 
-    def overlay(self, obj: T, writer: str | None) -> None:
+    def overlay(self, obj: T, writer: Writer | None) -> None:
         """Takes in the answer to a write or a live read."""
         key, version = obj.key, version_of(obj)
         scope = self._scope_of(key)
@@ -128,7 +138,7 @@ class Store(Generic[T]):
             self._tombstones[key] = _Tombstone(version, "")
             self._change(key, None, writer)
 
-    def overlay_deleted(self, obj: Object, writer: str | None) -> None:
+    def overlay_deleted(self, obj: Object, writer: Writer | None) -> None:
         key, uid, version = obj.key, obj.metadata.uid, version_of(obj)
         scope = self._scope_of(key)
         if scope is None:
@@ -160,7 +170,7 @@ class Store(Generic[T]):
             return version_of(obj) > tombstone.version and obj.metadata.uid != tombstone.uid
         return True
 
-    def _change(self, key: Key, new: T | None, writer: str | None) -> None:
+    def _change(self, key: Key, new: T | None, writer: Writer | None) -> None:
         old = self.objects.get(key)
         if new is None:
             del self.objects[key]

@@ -1,5 +1,6 @@
 """Turns changes in the cache into keys on a controller's queue."""
 
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -11,6 +12,7 @@ from runtime.cache import Cache
 from runtime.controller import Controller, Watch
 from runtime.objects import Key, Object
 from runtime.queue import Cause, Priority, Queue
+from runtime.store import Writer
 
 log = structlog.get_logger()
 
@@ -48,7 +50,9 @@ class Triggers:
         for key in keys:
             self._queue.add(key, Priority.BACKLOG)
 
-    def _changed(self, watch: Watch[Any], old: Object | None, new: Object | None, writer: str | None) -> None:
+    def _changed(
+        self, watch: Watch[Any], old: Object | None, new: Object | None, writer: Writer | None
+    ) -> None:
         try:
             updated = old is not None and new is not None and old.metadata.uid == new.metadata.uid
             if updated and watch.when and not watch.when(old, new):
@@ -58,17 +62,20 @@ class Triggers:
                 return
             cause = self._cause(watch, old, new, writer)
             urgent = cause is not Cause.ECHO and watch.urgent and watch.urgent(old, new)
+            streak = writer.streak if writer and writer.controller != self._controller.name else math.inf
             for key in keys:
-                self._queue.add(key, Priority.URGENT if urgent else Priority.FRESH, cause)
+                self._queue.add(key, Priority.URGENT if urgent else Priority.FRESH, cause, streak)
         except Exception:  # the informer that called us serves other controllers too
             log.exception("watch callback failed", controller=self._controller.name)
 
-    def _cause(self, watch: Watch[Any], old: Object | None, new: Object | None, writer: str | None) -> Cause:
+    def _cause(
+        self, watch: Watch[Any], old: Object | None, new: Object | None, writer: Writer | None
+    ) -> Cause:
         if writer is None:
             return Cause.OUTSIDE
         if watch is self._own and old and new and _intent(old) != _intent(new):
             return Cause.EDIT
-        return Cause.ECHO if writer == self._controller.name else Cause.SIBLING
+        return Cause.ECHO if writer.controller == self._controller.name else Cause.SIBLING
 
     def _keys(self, watch: Watch[Any], obj: Object) -> Iterable[Key]:
         if watch.keys is not None:

@@ -17,6 +17,7 @@ from runtime.cache import Cache
 from runtime.context import Context
 from runtime.controller import Controller
 from runtime.objects import Key
+from runtime.store import Writer
 
 
 def controllers(registry: CollectorRegistry, **options: Any) -> list[Controller[Any]]:
@@ -57,7 +58,7 @@ class _Groups:
                 self.provisioner.forget(key)
             self._reconcilers.clear()
 
-    def _pod_changed(self, old: Pod | None, new: Pod | None, writer: str | None) -> None:
+    def _pod_changed(self, old: Pod | None, new: Pod | None, writer: Writer | None) -> None:
         for pod, present in ((old, None), (new, new)):
             if pod and (owner := pod.controller) and owner.kind == RoleBasedGroup.resource.kind:
                 reconciler = self._reconcilers.get(Key(pod.metadata.namespace, owner.name))

@@ -7,6 +7,7 @@ from controllers.api.core import Pod
 from controllers.api.crds import definitions
 from controllers.api.group import RoleBasedGroup
 from controllers.api.groupset import RoleBasedGroupSet
+from runtime.hot_loops import LOOP_AFTER
 from tests.support.objects import template, uids
 from tests.support.scaling import ADAPTERS, AUTOSCALED, GROUPS, SETS, groupset
 from tests.support.specs import manifest, standalone
@@ -192,3 +193,13 @@ async def test_a_restart_writes_nothing(fake):
     start(fake)
     await fake.advance(60)
     assert not fake.writes()
+
+
+@pytest.mark.parametrize("change", [{"image": "engine:2"}, {"minReadySeconds": 1}], ids=["pods", "no-pods"])
+async def test_a_long_update_is_not_taken_for_a_loop(fake, change):
+    groups = 2 * LOOP_AFTER
+    await running(fake, groupset(web(), replicas=groups))
+    edit(fake, web(**change), replicas=groups)
+    await fake.advance(6 * groups)
+    assert (status(fake).updated_replicas, status(fake).is_true("Ready")) == (groups, True)
+    assert not fake.events("HotLoop")

@@ -92,6 +92,22 @@ async def test_so_are_two_that_feed_each_other(fake):
     assert len(fake.writes(Thing)) < 2 * (LOOP_AFTER + 10)
 
 
+async def test_following_a_sibling_that_follows_quick_edits_is_no_loop(fake):
+    async def report(ctx, obj):
+        if kept := ctx.cache.get(Note, obj.key):
+            await ctx.set_condition(obj, "Ready", True, "Seen", seen_value=int(kept.data["value"]))
+
+    fake.create(thing())
+    follower = controller(
+        report, "follower", watches=[Watch(Note)], conditions=["Ready"], when=lambda *_: False
+    )
+    fake.start(controller(keep_note, watches=[Watch(Note)]), follower)
+    for value in range(1, 2 * LOOP_AFTER):
+        set_value(fake, "a", value)
+        await fake.settle()
+        assert fake.get(Thing, "a").status.seen_value == value
+
+
 async def test_edits_that_arrive_during_our_status_writes_are_no_loop(fake):
     async def report(ctx, obj):
         await ctx.set_condition(obj, "Ready", True, "Seen", seen_value=obj.spec.value)
