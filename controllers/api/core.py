@@ -1,14 +1,14 @@
 """The built-in kinds that the controllers read, cut down to the fields that they read."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from functools import lru_cache
 from typing import Self, TypeVar, cast
 
-from msgspec import field
+from msgspec import Raw, field
 from msgspec.structs import replace
 
 from controllers.api.labels import GROUP_NAME, OWN_PREFIX, WARMUP_UID
-from runtime import kinds
+from runtime import kinds, nesting
 from runtime.objects import Json, Key, Model, Object, Resource, Status
 from runtime.selectors import LabelSelector
 from runtime.store import Index
@@ -193,7 +193,16 @@ class ControllerRevision(Object, frozen=True):
     selector = GROUP_NAME
 
     revision: int
-    data: Json
+    encoded: Raw = field(name="data")
+    """A whole spec, seldom read, and several times the size once decoded."""
+
+    @property
+    def data(self) -> Json:
+        data = nesting.decoder(object)(self.encoded)
+        return data if isinstance(data, dict) else {}
+
+    def compact(self) -> Self:
+        return replace(self, encoded=self.encoded.copy())  # or it would keep its whole page of a list alive
 
 
 class _Workload(Object, frozen=True):
@@ -264,6 +273,18 @@ class PodDisruptionBudget(Object, frozen=True):
 
     def selects(self, labels: Mapping[str, str]) -> bool:
         return self.spec.selector is not None and self.spec.selector.matches(labels)
+
+
+def as_seen_by(
+    budgets: Sequence[PodDisruptionBudget], pods_labels: Sequence[Mapping[str, str]], *also: str
+) -> Sequence[Mapping[str, str]]:
+    """Leaves one of the label sets that differ in no key which the budgets read, nor in those of `also`."""
+    if len(pods_labels) <= 1:
+        return pods_labels
+    selectors = [budget.spec.selector for budget in budgets if budget.spec.selector]
+    keys = {*also, *(key for each in selectors for key in each.match_labels)}
+    keys.update(requirement.key for each in selectors for requirement in each.match_expressions)
+    return list({tuple(map(tags.get, keys)): tags for tags in pods_labels}.values())
 
 
 class ClaimSpec(Model, frozen=True):

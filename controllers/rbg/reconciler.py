@@ -86,6 +86,8 @@ class GroupReconciler:
                 return 0  # a refused write has no echo to bring on the pass that reports it
             if history.is_full:
                 await history.prune(self._revisions_in_use(plan))
+            if not plan.outdated and not refusals:
+                history.unload()
         return self._next_pass(ctx, plan, refusals)
 
     def _observe(self) -> None:

@@ -34,7 +34,7 @@ class History:
             blueprints = self._blueprints(stored)
             if blueprints and wanted == {name: each.revision for name, each in blueprints.items()}:
                 spec = msgspec.convert(render.stored_spec(stored.data), GroupSpec)
-                return spec, Resolved(_hash_of(stored), stored.data, blueprints, ())
+                return spec, Resolved(_hash_of(stored), stored.encoded, blueprints, ())
         return None
 
     async def record(self, resolved: Resolved) -> None:
@@ -54,8 +54,12 @@ class History:
             labels={labels.GROUP_NAME: group, labels.GROUP_REVISION: resolved.revision},
             owner_references=(self._group.as_owner(),),
         )
-        wanted = ControllerRevision(metadata, number, resolved.data)
+        wanted = ControllerRevision(metadata, number, resolved.encoded)
         self._stored.insert(0, await self._ctx.client.create(ControllerRevision, wanted))
+
+    def unload(self) -> None:
+        """Frees the blueprints of earlier revisions. They are made again if they are asked for."""
+        self._provisioner.forget_restored(self._group.key)
 
     @property
     def is_full(self) -> bool:

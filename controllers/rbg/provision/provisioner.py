@@ -93,11 +93,16 @@ class Provisioner:
     ) -> dict[str, Blueprint]:
         memo, uid = self._memo(ctx, group), revision.metadata.uid
         if uid not in memo.restored:
-            if isinstance(memo.outcome, Resolved) and memo.outcome.data == revision.data:
+            data = revision.data
+            if isinstance(memo.outcome, Resolved) and memo.outcome.data == data:
                 memo.restored[uid] = dict(memo.outcome.blueprints)
             else:
-                memo.restored[uid] = render.restore(revision.data, _profiles(ctx.cache, group))
+                memo.restored[uid] = render.restore(data, _profiles(ctx.cache, group))
         return memo.restored[uid]
+
+    def forget_restored(self, key: Key) -> None:
+        if memo := self._memos.get(key):
+            memo.restored.clear()
 
     async def publish(
         self,

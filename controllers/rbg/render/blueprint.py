@@ -56,7 +56,7 @@ class Part:
             "finalizers": given.get("finalizers", []),
         }
 
-    @cached_property
+    @property
     def meaning(self) -> Json:
         """What the user asked of these pods. A feature adds a key only when used, to keep hashes stable."""
         features = {

@@ -36,13 +36,18 @@ _DEFAULTS: dict[str, Json] = {
 }
 
 
-def without_nulls(value: Any) -> Any:
-    """A deep copy in which no map holds a null, which Kubernetes reads as absent."""
+def without_nulls(value: Any, share: bool = False) -> Any:
+    """A deep copy in which no map holds a null, which Kubernetes reads as absent.
+
+    With `share`, the parts that hold none are not copied, and so must not be changed.
+    """
     if isinstance(value, dict):
-        return {key: without_nulls(each) for key, each in value.items() if each is not None}
-    if isinstance(value, list | tuple):
-        return [without_nulls(each) for each in value]
-    return value
+        copy: object = {key: without_nulls(each, share) for key, each in value.items() if each is not None}
+    elif isinstance(value, list | tuple):
+        copy = [without_nulls(each, share) for each in value]
+    else:
+        return value
+    return value if share and copy == value else copy
 
 
 def meaning(value: Any, field: str = "") -> Any:

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import msgspec
+
 from controllers.api.group import RoleBasedGroup
 from controllers.rbg.render import checks, limits, revisions, roles, topology, warnings
 from controllers.rbg.render.blueprint import Blueprint
@@ -13,11 +15,15 @@ from runtime.objects import Json
 class Resolved(NamedTuple):
     revision: str
     """The hash of the group's ControllerRevision."""
-    data: Json
+    encoded: msgspec.Raw
     """That ControllerRevision's data."""
     blueprints: dict[str, Blueprint]
     """By role, in spec order."""
     warnings: tuple[Problem, ...]
+
+    @property
+    def data(self) -> Json:
+        return msgspec.json.decode(self.encoded, type=Json)
 
 
 def resolve(group: RoleBasedGroup, profiles: Profiles | None = None) -> Resolved:

@@ -26,7 +26,7 @@ class _Inputs(Model, frozen=True):
 
 def snapshot(
     spec: GroupSpec, blueprints: Mapping[str, Blueprint], profiles: Profiles, topology_key: str
-) -> tuple[str, Json]:
+) -> tuple[str, msgspec.Raw]:
     """The revision's hash and data. Neither holds replica counts, so scaling makes no revision."""
     stored = msgspec.json.decode(msgspec.json.encode(spec))
     for role in stored["roles"]:
@@ -37,8 +37,8 @@ def snapshot(
     data: Json = {"spec": {field: [_REPLACE, *items] for field, items in stored.items()}}
     used = {each.profile_name: profiles[each.profile_name] for r in spec.roles for each in r.engine_runtimes}
     if topology_key or used:
-        data[_INPUTS] = msgspec.json.decode(msgspec.json.encode(_Inputs(topology_key, used)))
-    return revision, data
+        data[_INPUTS] = _Inputs(topology_key, used)
+    return revision, msgspec.Raw(msgspec.json.encode(data))
 
 
 def stored_spec(data: Json) -> Json:

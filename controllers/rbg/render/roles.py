@@ -100,12 +100,11 @@ def _part(name: str, size: int, base: Layer, *patches: Layer) -> Part:
     layers = (base, *(patch for patch in patches if patch.content))
     for layer in layers:
         shapes.check_depth(layer.content, layer.path)
-    template = without_nulls(merged(layers))
+    template = dict(without_nulls(merged(layers), share=True))
     try:
         shapes.checked(template, shapes.Template, ())
-        metadata = template.setdefault("metadata", {})
-        metadata.setdefault("labels", {})
-        wired = wiring.read_wiring(metadata.setdefault("annotations", {}))
+        template["metadata"] = {"labels": {}, "annotations": {}} | template.get("metadata", {})
+        wired = wiring.read_wiring(template["metadata"]["annotations"])
     except Invalid as error:
         problem = error.problems[0]
         raise Invalid(problem._replace(path=locate(layers, template, problem.path))) from None

@@ -151,4 +151,4 @@ class Objects:
 
 
 def _as(kind: AnyKind, obj: Json) -> Any:
-    return obj if isinstance(kind, str) else msgspec.convert(obj, kind)
+    return obj if isinstance(kind, str) else msgspec.json.decode(msgspec.json.encode(obj), type=kind)

@@ -1,8 +1,11 @@
 import json
+import sys
 
+import msgspec
 import pytest
 
 from controllers.api import labels
+from controllers.api.core import ControllerRevision
 from controllers.rbg import render
 from tests.support.objects import template
 from tests.support.specs import (
@@ -156,3 +159,19 @@ def test_a_no_update_profile_reaches_new_pods_of_old_revisions_and_makes_no_revi
 )
 def test_a_damaged_revision_restores_nothing(data):
     assert render.restore(data) == {}
+
+
+def test_a_blueprint_holds_no_second_copy_of_its_template():
+    subject = group(standalone(pod=template() | {"metadata": {"creationTimestamp": None}}))
+    given = subject.spec.roles[0].standalone_pattern.template
+    [part] = render.resolve(subject).blueprints["web"].parts.values()
+    assert part.template["spec"] is given["spec"]
+    assert part.template["metadata"] == {"labels": {}, "annotations": {}}
+    assert given["metadata"] == {"creationTimestamp": None}
+
+
+def test_a_cached_revision_does_not_keep_the_answer_that_it_came_in():
+    answer = b'{"metadata": {}, "revision": 1, "data": {"spec": {}}}'
+    before = sys.getrefcount(answer)
+    cached = msgspec.json.decode(answer, type=ControllerRevision).compact()
+    assert (cached.data, sys.getrefcount(answer)) == ({"spec": {}}, before)
