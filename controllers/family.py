@@ -3,9 +3,11 @@
 All of it is worked out from the pods, so it is the same on every replica and after any crash.
 """
 
+import heapq
 from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import Annotated
 
 import msgspec
@@ -76,20 +78,17 @@ class Moment(Model, frozen=True):
     time: _Time = _LONG_AGO
     newest: _Time = _LONG_AGO
     """The latest creation time among the workload's pods."""
-    ties: tuple[str, ...] = ()
+    ties: frozenset[str] = frozenset()
     """The ends of the UIDs of the pods that had it, since it counts only whole seconds."""
 
     @staticmethod
     def of(held: Pod) -> "Moment":
-        try:
-            return msgspec.json.decode(held.metadata.annotations.get(HELD_AT, ""), type=Moment)
-        except msgspec.DecodeError:
-            return Moment()
+        return _read_moment(held.metadata.annotations.get(HELD_AT, ""))
 
     @staticmethod
     def among(pods: list[Pod], now: datetime) -> "Moment":
         newest = max(map(_created, pods), default=_LONG_AGO)
-        return Moment(now, newest, tuple(_short_uid(pod) for pod in pods if _created(pod) == newest))
+        return Moment(now, newest, frozenset(_short_uid(pod) for pod in pods if _created(pod) == newest))
 
     @staticmethod
     def next_in(family: "Family", now: datetime) -> "Moment":
@@ -100,6 +99,14 @@ class Moment(Model, frozen=True):
         return _created(pod) > self.newest or (
             _created(pod) == self.newest and _short_uid(pod) not in self.ties
         )
+
+
+@lru_cache(maxsize=64)
+def _read_moment(text: str) -> Moment:
+    try:
+        return msgspec.json.decode(text, type=Moment)
+    except msgspec.DecodeError:
+        return Moment()
 
 
 @dataclass(frozen=True)
@@ -145,14 +152,18 @@ class Family:
             return new, new and not self.is_available(pod, now), _created(pod), elsewhere, pod.metadata.name
 
         made = max(0, len(self.held) - self._unmade())
-        newest = sorted(self._candidates(now), key=newness, reverse=True)[:made]
+        candidates = self._candidates(now)
+        # Among old pods only age counts, so most of a large workload need not be ranked.
+        cutoff = min([began.newest, *heapq.nlargest(made, map(_created, candidates))])
+        recent = [pod for pod in candidates if _created(pod) >= cutoff]
+        newest = sorted(recent, key=newness, reverse=True)[:made]
         newest.sort(key=lambda pod: not self.covers(pod, now))
         return {held.metadata.uid: pod for held, pod in zip(self.held, newest, strict=False)}
 
     def _unmade(self) -> int:
         """The held pods' own ReplicaSets are asked too, since a rollout's extra pod can fill the total."""
         homes = {held.metadata.annotations.get(HELD_FROM) for held in self.held}
-        owned = Counter(pod.controller.name for pod in self.pods if pod.controller)
+        owned = Counter(owner.name for pod in self.pods if (owner := pod.controller))
         lacking = sum(
             max(0, each.spec.replicas - owned[each.metadata.name])
             for each in self.replica_sets
@@ -162,8 +173,10 @@ class Family:
 
     def _candidates(self, now: datetime) -> list[Pod]:
         """Nobody waits for an unavailable pod beyond the workload's size, such as a stalled rollout's."""
+        if len(self.pods) <= self.replicas:
+            return self.pods
         unavailable = sorted((pod for pod in self.pods if not self.is_available(pod, now)), key=_created)
-        surplus = {pod.metadata.uid for pod in unavailable[: max(0, len(self.pods) - self.replicas)]}
+        surplus = {pod.metadata.uid for pod in unavailable[: len(self.pods) - self.replicas]}
         return [pod for pod in self.pods if pod.metadata.uid not in surplus]
 
 

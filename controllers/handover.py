@@ -115,7 +115,10 @@ async def hand_over(
         owners.append(OwnerReference(holder.api_version, holder.kind, holder.name, holder.uid, True))
         owners.append(home.as_owner(controller=False))
     moment = Moment.next_in(family_of(cache, pod), now)
-    marks = {HELD_FROM: home.metadata.name, HELD_AT: msgspec.json.encode(moment).decode()}
+    marks = {
+        HELD_FROM: home.metadata.name,
+        HELD_AT: msgspec.json.encode(moment, order="deterministic").decode(),
+    }
     await client.patch(
         pod, {"metadata": {"ownerReferences": owners, "annotations": marks}}, if_unchanged=True
     )

@@ -3,10 +3,18 @@
 The budget allows nothing: it asks for every pod that may be running. An instance leaves it by a label.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from controllers.api import labels, names
-from controllers.api.core import BudgetSpec, Namespace, Node, Pod, PodDisruptionBudget, cluster_key
+from controllers.api.core import (
+    BudgetSpec,
+    Namespace,
+    Node,
+    Pod,
+    PodDisruptionBudget,
+    as_seen_by,
+    cluster_key,
+)
 from controllers.api.group import RoleBasedGroup
 from controllers.api.surge import (
     OPT_IN,
@@ -41,8 +49,7 @@ class Protection:
         budgets = cache.find(USERS_BUDGETS, group.metadata.namespace)
         if not any(each and OPT_IN in each.metadata.annotations for each in (*budgets, group, namespace)):
             return
-        budgets.sort(key=lambda budget: budget.metadata.name)
-        selected = [(budget, _selected_roles(budget, group, pods)) for budget in budgets]
+        selected = _selected_roles(budgets, group, pods) if budgets else []
         exclusive = pods if topology_key(group.metadata.annotations) else ()
         tied = {pod.metadata.labels.get(labels.ROLE_NAME) for pod in exclusive if is_tied_to_node(pod)}
         for role in group.spec.roles:
@@ -93,11 +100,18 @@ class Protection:
         await owned.ensure(ctx, group, PodDisruptionBudget(Meta(key.name, key.namespace, labels=tags), spec))
 
 
-def _selected_roles(budget: PodDisruptionBudget, group: RoleBasedGroup, pods: Sequence[Pod]) -> set[str]:
-    """A role with no pods yet is judged by the labels that they will all have."""
-    tags: list[Mapping[str, str]] = [pod.metadata.labels for pod in pods]
+def _selected_roles(
+    budgets: Sequence[PodDisruptionBudget], group: RoleBasedGroup, pods: Sequence[Pod]
+) -> list[tuple[PodDisruptionBudget, set[str]]]:
+    """By the budget's name. A role with no pods yet is judged by the labels that they will all have."""
+    tags = list(as_seen_by(budgets, [pod.metadata.labels for pod in pods], labels.ROLE_NAME))
     present = {each.get(labels.ROLE_NAME) for each in tags}
     tags += (
         names.role_labels(*group.key, role.name) for role in group.spec.roles if role.name not in present
     )
-    return {each.get(labels.ROLE_NAME, "") for each in tags if budget.selects(each)}
+    selected = [
+        (budget, {each.get(labels.ROLE_NAME, "") for each in tags if budget.selects(each)})
+        for budget in budgets
+        if any(map(budget.selects, tags))
+    ]
+    return sorted(selected, key=lambda pair: pair[0].metadata.name)

@@ -6,7 +6,6 @@ from datetime import datetime, timedelta
 
 from controllers.api import labels
 from controllers.api.core import (
-    PODS_BY_NODE,
     Deployment,
     Namespace,
     PersistentVolumeClaim,
@@ -14,6 +13,7 @@ from controllers.api.core import (
     PodDisruptionBudget,
     ReplicaSet,
     StatefulSet,
+    as_seen_by,
     cluster_key,
 )
 from controllers.api.durations import parse_duration
@@ -23,6 +23,7 @@ from controllers.api.surge import DEADLINE, RELEASED, USERS_BUDGETS, OptIn, Work
 from controllers.family import family_of, home_of, is_held, is_kind, resolve, workload_of
 from runtime.cache import Cache
 from runtime.objects import Key, Object
+from runtime.store import Index
 
 
 @dataclass(frozen=True)
@@ -103,11 +104,9 @@ def subject_of(cache: Cache, pod: Pod, now: datetime) -> Subject:
 
 def users_budgets(cache: Cache, namespace: str, pods: list[Pod]) -> list[PodDisruptionBudget]:
     """The PDBs that select any of the pods, ours apart, by name."""
-    found = [
-        budget
-        for budget in cache.find(USERS_BUDGETS, namespace)
-        if any(budget.selects(pod.metadata.labels) for pod in pods)
-    ]
+    budgets, tags = cache.find(USERS_BUDGETS, namespace), [pod.metadata.labels for pod in pods]
+    seen = as_seen_by(budgets, tags)
+    found = [budget for budget in budgets if any(map(budget.selects, seen))]
     return sorted(found, key=lambda budget: budget.metadata.name)
 
 
@@ -118,20 +117,26 @@ def instance_of(pod: Pod) -> str:
     )
 
 
+def _instance_key(pod: Pod) -> tuple[str, str, str]:
+    owner = pod.controller
+    return pod.metadata.namespace, owner.uid if owner else "", instance_of(pod)
+
+
+_PODS_BY_INSTANCE = Index(Pod, lambda pod: (_instance_key(pod),) if instance_of(pod) else ())
+
+
 def instance_pods(cache: Cache, group: Object | None, pod: Pod) -> list[Pod]:
-    instance = instance_of(pod)
-    owned = cache.owned(Pod, group) if group else [pod]
-    return [other for other in owned if other.metadata.labels.get(labels.INSTANCE_NAME) == instance]
+    return cache.find(_PODS_BY_INSTANCE, _instance_key(pod)) if group else [pod]
 
 
 def anchor_of(cache: Cache, pod: Pod) -> Pod:
     """The pod that its Surge is named after: itself, or one that stands for its instance on the node."""
-    if not (instance := instance_of(pod)):
+    if not (pod.spec.node_name and instance_of(pod)):
         return pod
     peers = (
         other
-        for other in cache.find(PODS_BY_NODE, pod.spec.node_name)
-        if other.controller == pod.controller and instance_of(other) == instance and other.live
+        for other in cache.find(_PODS_BY_INSTANCE, _instance_key(pod))
+        if other.spec.node_name == pod.spec.node_name and other.live
     )
 
     def precedence(peer: Pod) -> tuple[bool, bool, str]:

@@ -20,10 +20,19 @@ from controllers.api.core import (
 )
 from controllers.api.group import RoleBasedGroup
 from controllers.api.policy import CoordinatedPolicy
-from controllers.api.surge import HELD_FROM, Phase, Surge, drain_signal, is_draining
+from controllers.api.surge import (
+    HELD_FROM,
+    OWN_BUDGET,
+    RELEASED,
+    SPARE_FOR,
+    Phase,
+    Surge,
+    drain_signal,
+    is_draining,
+)
 from controllers.family import DRAINING_NODES, workload_of
 from controllers.surge.progress import CLUSTER_LIMIT, STILL_CLOSED, SURGES_BY_PHASE, surges_of
-from controllers.surge.subject import anchor_of, is_drained
+from controllers.surge.subject import anchor_of, instance_of, is_drained
 from runtime.cache import Cache
 from runtime.controller import Watch
 from runtime.objects import Key, Object
@@ -71,7 +80,12 @@ def _for_pod(cache: Cache, pod: Pod) -> Iterator[Key]:
     elif is_drained(pod) and is_draining(cache.get(Node, cluster_key(pod.spec.node_name))):
         yield anchor_of(cache, pod).key
     if cache.store(Surge).objects and (workload := workload_of(cache, pod)):
-        yield from _open(surges_of(cache, pod.metadata.namespace, workload.uid))
+        surges = surges_of(cache, pod.metadata.namespace, workload.uid)
+        # A ReplicaSet's pod may replace any other. A group's concerns its own instance, or the one it covers.
+        if instance := instance_of(pod):
+            marks = pod.metadata.labels.get(SPARE_FOR), pod.metadata.labels.get(RELEASED)
+            surges = [each for each in surges if each.spec.instance == instance or each.metadata.uid in marks]
+        yield from _open(surges)
 
 
 def _for_node(cache: Cache, node: Node) -> Iterator[Key]:
@@ -91,7 +105,10 @@ def _next_in_line(cache: Cache, surge: Surge) -> Iterator[Key]:
 
 
 def _for_budget(cache: Cache, budget: PodDisruptionBudget) -> Iterator[Key]:
-    return _affected(cache, budget.metadata.namespace, lambda pod: budget.selects(pod.metadata.labels))
+    if OWN_BUDGET not in budget.metadata.labels:
+        yield from _affected(
+            cache, budget.metadata.namespace, lambda pod: budget.selects(pod.metadata.labels)
+        )
 
 
 def _for_replica_set(cache: Cache, replica_set: ReplicaSet) -> Iterator[Key]:
@@ -120,7 +137,7 @@ def _of_workload(cache: Cache, namespace: str, uid: str) -> Iterator[Key]:
 
 
 def _affected(cache: Cache, namespace: str, matches: Callable[[Pod], bool]) -> Iterator[Key]:
-    recorded = (cache.get(Pod, surge.key) for surge in cache.list(Surge, namespace))
+    recorded = (cache.get(Pod, key) for key in _open(cache.list(Surge, namespace)))
     return (pod.key for pod in (*recorded, *_being_drained(cache, namespace)) if pod and matches(pod))
 
 

@@ -1,0 +1,58 @@
+"""What keeps a drain cheap among thousands of pods must not change its outcome."""
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from prometheus_client import CollectorRegistry
+
+from controllers import catalog
+from controllers.api.core import BudgetSpec, Node, Pod, PodDisruptionBudget, as_seen_by
+from controllers.api.crds import definitions
+from controllers.api.surge import Phase, Surge
+from runtime.objects import Meta
+from runtime.selectors import LabelSelector, Requirement
+from tests.support.drains import ENABLED
+from tests.support.groups import role
+from tests.support.specs import manifest
+
+KEYS, VALUES = st.sampled_from("abcd"), st.sampled_from(["", "x", "y"])
+LABELS = st.dictionaries(KEYS, VALUES)
+OPERATORS = st.sampled_from(["In", "NotIn", "Exists", "DoesNotExist"])
+REQUIREMENTS = st.lists(st.builds(Requirement, KEYS, OPERATORS, st.tuples(VALUES)), max_size=2).map(tuple)
+SELECTORS = st.none() | st.builds(LabelSelector, st.dictionaries(KEYS, VALUES, max_size=1), REQUIREMENTS)
+
+
+@settings(derandomize=True, max_examples=200)
+@given(st.lists(SELECTORS, max_size=3), st.lists(LABELS, max_size=8))
+def test_one_pod_speaks_for_all_that_no_budget_tells_apart(selectors, pods):
+    budgets = [PodDisruptionBudget(Meta(), BudgetSpec(selector)) for selector in selectors]
+    few = as_seen_by(budgets, [tags | {"name": str(n)} for n, tags in enumerate(pods * 2)], "d")
+    assert len(few) <= len(pods)
+    for budget in budgets:
+        assert {t.get("d") for t in few if budget.selects(t)} == {
+            t.get("d") for t in pods if budget.selects(t)
+        }
+
+
+async def test_a_surge_is_not_woken_by_the_pods_of_other_instances(fake):
+    fake.install(*definitions())
+    for name in ("n0", "n1", "n2"):
+        fake.add_node(name)
+    fake.create(manifest(role(replicas=4, size=2), annotations=ENABLED))
+    fake.start(*catalog.build(CollectorRegistry(), names=("rbg", "surge", "finalizer")))
+    await fake.advance(30)
+    fake.patch(Node, "n0", {"spec": {"unschedulable": True}})
+    await fake.advance(30)
+    released = [each for each in fake.list(Surge) if each.status.phase == Phase.RELEASED]
+    moving = {each.spec.instance for each in fake.list(Surge)} | {
+        each.status.replacement for each in released
+    }
+    bystander = next(pod for pod in fake.list(Pod) if pod.metadata.name[:-2] not in moving)
+
+    async def passes_after_labelling(name):
+        before = fake.passes["surge"]
+        fake.patch(Pod, name, {"metadata": {"labels": {"touched": "yes"}}})
+        await fake.settle()
+        return fake.passes["surge"] - before
+
+    assert await passes_after_labelling(bystander.metadata.name) == 0
+    assert await passes_after_labelling(f"{released[0].status.replacement}-1") == 1
