@@ -45,7 +45,7 @@ def plan(groupset: RoleBasedGroupSet, owned: Sequence[RoleBasedGroup]) -> Plan:
         group = stored.pop(wanted.metadata.name, None)
         if group is None:
             create.append(wanted)
-        elif not group.deleting and difference(group, wanted):
+        elif not group.deleting and (group.spec != wanted.spec or difference(group, wanted)):
             if _disrupts(group, wanted):
                 waiting.append(Update(group, wanted))
                 unsettled += [] if is_settled(group) else [group.metadata.name]
@@ -76,8 +76,9 @@ def plan(groupset: RoleBasedGroupSet, owned: Sequence[RoleBasedGroup]) -> Plan:
 
 def _disrupts(stored: RoleBasedGroup, wanted: RoleBasedGroup) -> bool:
     """Labels and plain annotations restart nothing, so they need no turn."""
-    notes = difference(stored, wanted).get("metadata", {}).get("annotations", {})
-    return stored.spec != wanted.spec or bool(labels.switches(notes))
+    if stored.spec != wanted.spec:
+        return True
+    return bool(labels.switches(difference(stored, wanted).get("metadata", {}).get("annotations", {})))
 
 
 def serves_nothing(group: RoleBasedGroup) -> bool:
