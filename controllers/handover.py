@@ -9,8 +9,8 @@ from typing import NamedTuple, TypeGuard
 
 import msgspec
 
-from controllers.api.core import DELETION_COST, Deployment, Node, Pod, ReplicaSet
-from controllers.api.surge import HELD_AT, HELD_FROM, NUDGED, Surge
+from controllers.api.core import DELETION_COST, PODS_BY_NODE, Deployment, Node, Pod, ReplicaSet
+from controllers.api.surge import HELD_AT, HELD_FROM, NUDGED, Surge, drainer_lag
 from controllers.family import Family, Moment, family_of, home_of, is_held, is_kind, ready_since
 from runtime.cache import Cache
 from runtime.client import Client
@@ -46,15 +46,17 @@ class Step(Enum):
 
 
 def wait_for_drainer(
-    replacement_ready: datetime, surge: Surge | None, now: datetime, *, draining: bool
+    replacement_ready: datetime, surge: Surge | None, now: datetime, *, draining: bool, crowd: int
 ) -> Waiting | None:
     """With a Ready replacement, a drainer that is still retrying gets the time to finish.
 
-    Otherwise its eviction could pass on the stale budget just as the replacement is removed.
+    Otherwise its eviction could pass on the stale budget just as the replacement is removed. `crowd` is
+    the number of pods on the node.
     """
     asked = surge.last_eviction(now) if surge else None
     quiet_from = max(replacement_ready, asked or replacement_ready)
-    left = quiet_from + (LONGEST_RETRY if draining else RETRY_AFTER_UNCORDON) - now
+    retry = RETRY_AFTER_UNCORDON + timedelta(seconds=drainer_lag(crowd))
+    left = quiet_from + (max(retry, LONGEST_RETRY) if draining else retry) - now
     if left <= timedelta(0):
         return None
     message = "The replacement is Ready, so a drainer that is still retrying is given time to finish."
@@ -62,7 +64,7 @@ def wait_for_drainer(
 
 
 def way_back(
-    pod: Pod, home: ReplicaSet | None, family: Family, surge: Surge | None, now: datetime
+    pod: Pod, home: ReplicaSet | None, family: Family, surge: Surge | None, now: datetime, crowd: int
 ) -> Step | Waiting:
     """How to end the hold on a marked pod without the workload dropping below its size."""
     if not is_held(pod):
@@ -71,7 +73,7 @@ def way_back(
         replacement = family.replacements(now).get(pod.metadata.uid)
         since = replacement and ready_since(replacement)
         draining = pod.spec.node_name in family.draining
-        return (since and wait_for_drainer(since, surge, now, draining=draining)) or Step.RESTORE
+        return (since and wait_for_drainer(since, surge, now, draining=draining, crowd=crowd)) or Step.RESTORE
     if family.replica_sets:
         if sum(family.is_available(other, now) for other in family.pods) >= family.replicas:
             return Step.RETIRE
@@ -99,7 +101,8 @@ def _no_way_back(pod: Pod) -> Waiting:
 
 
 def next_step(cache: Cache, pod: Pod, now: datetime) -> Step | Waiting:
-    return way_back(pod, home_of(cache, pod), family_of(cache, pod), cache.get(Surge, pod.key), now)
+    crowd = len(cache.find(PODS_BY_NODE, pod.spec.node_name))
+    return way_back(pod, home_of(cache, pod), family_of(cache, pod), cache.get(Surge, pod.key), now, crowd)
 
 
 async def hand_over(

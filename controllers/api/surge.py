@@ -139,6 +139,11 @@ def is_draining(node: Node | None) -> bool:
     return drain_signal(node) is not None
 
 
+def drainer_lag(pods_on_node: int) -> float:
+    """The seconds by which a retry can be late: kubectl asks for each pod in turn, 5 a second after 10."""
+    return max(0, pods_on_node - 10) / 5
+
+
 def is_tied_to_node(pod: Pod) -> bool:
     """It must share a node with its group's other pods, so neither it nor a spare can move before them."""
     return pod.metadata.annotations.get(EXCLUSIVE_TOPOLOGY) == HOSTNAME

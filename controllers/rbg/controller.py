@@ -10,6 +10,7 @@ from controllers.api.core import Pod
 from controllers.api.group import RoleBasedGroup
 from controllers.api.group_status import READY, ROLLING_UPDATE, STALLED
 from controllers.rbg import policies, tally, wakeups
+from controllers.rbg.crowds import Crowds
 from controllers.rbg.provision import Provisioner
 from controllers.rbg.reconciler import GroupReconciler
 from metrics.rbg import GroupMetrics
@@ -41,6 +42,7 @@ def controllers(registry: CollectorRegistry, **options: Any) -> list[Controller[
 class _Groups:
     def __init__(self, provisioner: Provisioner, metrics: GroupMetrics) -> None:
         self.provisioner = provisioner
+        self._crowds = Crowds()
         self._metrics = metrics
         self._reconcilers: dict[Key, GroupReconciler] = {}
 
@@ -50,7 +52,7 @@ class _Groups:
         listeners = cache.store(Pod).listeners
         listeners.append(self._pod_changed)
         try:
-            with tally.reporting(self._metrics, cache):
+            with tally.reporting(self._metrics, cache), self._crowds.counting(cache):
                 yield
         finally:
             listeners.remove(self._pod_changed)
@@ -71,7 +73,7 @@ class _Groups:
         reconciler = self._reconcilers.get(group.key)
         if reconciler is None or reconciler.uid != group.metadata.uid:
             reconciler = GroupReconciler(
-                group.metadata.uid, ctx.cache.owned(Pod, group), self.provisioner, self._metrics
+                group.metadata.uid, ctx.cache.owned(Pod, group), self.provisioner, self._crowds, self._metrics
             )
             self._reconcilers[group.key] = reconciler
         return await reconciler.reconcile(ctx, group)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 from controllers.api.adapter import ADAPTERS_BY_GROUP, claimants
 from controllers.api.core import Node, Pod, cluster_key
@@ -13,6 +14,7 @@ from controllers.api.stalls import REFUSED_RETRY
 from controllers.api.surge import is_draining
 from controllers.rbg import status
 from controllers.rbg.acceptance import Acceptance, Accepted, refusal_for
+from controllers.rbg.crowds import Crowds
 from controllers.rbg.plan import Inputs, Memory, Plan, Stall, plan_group
 from controllers.rbg.plan.model import DEFAULT_PROGRESS_DEADLINE
 from controllers.rbg.protection import Protection
@@ -31,12 +33,13 @@ class GroupReconciler:
     """Lives as long as its group does, and holds what this process remembers about it."""
 
     def __init__(
-        self, uid: str, pods: Iterable[Pod], provisioner: Provisioner, metrics: GroupMetrics
+        self, uid: str, pods: Iterable[Pod], provisioner: Provisioner, crowds: Crowds, metrics: GroupMetrics
     ) -> None:
         self.uid = uid
         self.changed_pods: dict[str, Pod | None] = {pod.metadata.name: pod for pod in pods}
         """Since the last pass. The controller adds to it, so that no pass has to look at every pod."""
         self._provisioner = provisioner
+        self._crowds = crowds
         self._metrics = metrics
         self._memory = Memory()
         self._acceptance = Acceptance(provisioner, self._memory.census)
@@ -117,6 +120,7 @@ class GroupReconciler:
             rules=rules_in_force(policy),
             drains=protection.drains(cache),
             is_draining=lambda node: is_draining(cache.get(Node, cluster_key(node))),
+            crowd=partial(self._crowds.on, cache),
             progress_deadline=deadline,
             frozen=frozen,
         )

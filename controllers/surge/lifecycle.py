@@ -42,6 +42,8 @@ class Situation:
     """The node is marked for a drain."""
     signalled: bool = False
     """That mark is enough to start on, without an eviction attempt."""
+    crowd: int = 0
+    """The number of pods on the node."""
     queued: Why | None = None
     in_the_way: bool = False
     """A pod on another node is queued behind this one."""
@@ -64,7 +66,9 @@ def advance(seen: Situation, now: datetime) -> Next:
     if ending := _ending(seen, status, now):
         # Whatever the cause, the spare must not go while an eviction may pass on its account.
         since = seen.progress.available_since
-        if since and (wait := wait_for_drainer(since, seen.surge, now, draining=seen.draining)):
+        if since and (
+            wait := wait_for_drainer(since, seen.surge, now, draining=seen.draining, crowd=seen.crowd)
+        ):
             waiting = replace(status, reason=wait.reason, message=wait.message)
             return Next(waiting, now + timedelta(seconds=wait.seconds))
         return Next(ending)

@@ -6,7 +6,7 @@ import anyio
 import msgspec
 
 from controllers import handover
-from controllers.api.core import Node, Pod, cluster_key
+from controllers.api.core import PODS_BY_NODE, Node, Pod, cluster_key
 from controllers.api.surge import HELD_FROM, NUDGED, Phase, Surge, SurgeStatus, is_draining
 from controllers.family import is_held, is_kind
 from controllers.surge import lifecycle, records
@@ -132,6 +132,7 @@ class Reconciler:
             opted_in=subject.opt_in.active,
             draining=_is_on_draining_node(ctx, subject.pod),
             signalled=signalled,
+            crowd=len(ctx.cache.find(PODS_BY_NODE, subject.pod.spec.node_name)),
             queued=None
             if surge.under_way
             else why_queued(ctx.cache, surge, subject, self._settings.limit, now),

@@ -48,6 +48,8 @@ class Inputs:
     rules: Sequence[PolicyRule] = ()
     drains: Sequence[Drain] = ()
     is_draining: Callable[[str], bool] = lambda node: False
+    crowd: Callable[[str], int] = lambda node: 0
+    """How many pods, of any owner, a drain of the node is about."""
     progress_deadline: float = DEFAULT_PROGRESS_DEADLINE
     frozen: bool = False
     """Heal and drain, but take down no pod for a rollout."""

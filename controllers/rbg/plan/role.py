@@ -10,7 +10,7 @@ from controllers.api.budget import Budget
 from controllers.api.core import Pod
 from controllers.api.group import Role
 from controllers.api.group_status import InstanceRecord, RoleStatus
-from controllers.api.surge import SPARE_FOR
+from controllers.api.surge import SPARE_FOR, drainer_lag
 from controllers.rbg.plan import marks
 from controllers.rbg.plan.instances import Instance, containers_ready
 from controllers.rbg.plan.marks import to_datetime, to_seconds
@@ -232,11 +232,11 @@ class RolePass:
     def delete(self, instance: Instance, pods: list[Pod]) -> None:
         self.plan.deletes += pods
         # A drainer retries by name, and would take the new pod for the one that it was refused.
-        if self.on_draining_node(pod for pod in pods if not pod.finished):
-            record = self.record_of(instance.name)
-            if to_seconds(record.absent_until) < self.now + NAME_ABSENCE - TIMESTAMP_ROUNDING:
-                until = to_datetime(self.now + NAME_ABSENCE)
-                self.plan.records[instance.name] = replace(record, absent_until=until)
+        if wanted := [pod for pod in pods if not pod.finished and self.on_draining_node([pod])]:
+            crowd = max(self.inputs.crowd(pod.spec.node_name) for pod in wanted)
+            record, until = self.record_of(instance.name), self.now + NAME_ABSENCE + drainer_lag(crowd)
+            if to_seconds(record.absent_until) < until - TIMESTAMP_ROUNDING:
+                self.plan.records[instance.name] = replace(record, absent_until=to_datetime(until))
 
     def patch(self, pod: Pod, changes: Json) -> None:
         self.plan.patches.append(PatchPod(pod, changes))

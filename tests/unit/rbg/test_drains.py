@@ -18,7 +18,7 @@ from controllers.api.surge import (
 )
 from runtime.objects import Meta
 from tests.support.groups import GROUPS, STATELESS, pod_template, role
-from tests.support.objects import budget
+from tests.support.objects import budget, pod
 
 ENABLED = {OPT_IN: "enabled"}
 OURS = "demo-understudy"
@@ -29,8 +29,8 @@ def surge(scene, instance, phase=Phase.SURGING, group_uid=None):
     leader = scene.pods[f"{instance}-0"]
     scene.cordon(leader.spec.node_name)
     workload = WorkloadReference("RoleBasedGroup", "demo", group_uid or scene.group.metadata.uid)
-    pod = PodReference(leader.metadata.name, leader.metadata.uid)
-    spec = SurgeSpec(workload, pod, leader.spec.node_name, role="engine", instance=instance)
+    named = PodReference(leader.metadata.name, leader.metadata.uid)
+    spec = SurgeSpec(workload, named, leader.spec.node_name, role="engine", instance=instance)
     return scene.fake.create(Surge(Meta(instance), spec, SurgeStatus(phase=phase)))
 
 
@@ -104,6 +104,24 @@ async def test_a_name_that_we_delete_on_a_draining_node_stays_absent_past_the_dr
     await fake.advance(3)
     await scene.restart()
     await fake.advance(8)
+    assert "demo-engine-0" not in scene.instances()
+    await fake.advance(10)
+    assert scene.ready(2) == ["demo-engine-0"]
+
+
+async def test_on_a_crowded_node_it_stays_absent_until_kubectl_has_been_round_every_pod(scene, fake):
+    scene.cordon("n1", "n2")
+    await scene.apply(role(size=2), annotations=ENABLED)
+    others = [fake.create(pod(f"other-{n}")) for n in range(108)]
+    await fake.settle()
+    scene.cordon("n1", "n2", value=False)
+    surge(scene, "demo-engine-0")
+    await fake.advance(10)
+    for other in others:  # they are gone, but kubectl has yet to ask after each
+        fake.delete("pods", other["metadata"]["name"])
+    await fake.advance(2)
+    fake.delete("pods", "demo-engine-0-0")
+    await fake.advance(10 + 110 / 5 - 1)
     assert "demo-engine-0" not in scene.instances()
     await fake.advance(10)
     assert scene.ready(2) == ["demo-engine-0"]

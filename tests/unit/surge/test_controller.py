@@ -175,15 +175,18 @@ async def test_a_cordon_with_no_drain_does_not_keep_the_extra_pod(drills):
     assert drills.ready() == ["web-0", "web-1", "web-2"]
 
 
-async def test_a_ready_replacement_outlasts_a_drainers_retry_after_an_uncordon(drills):
+@pytest.mark.parametrize(("others", "retry"), [(0, 10), (109, 10 + 100 / 5)])
+async def test_a_ready_replacement_outlasts_a_drainers_retry_after_an_uncordon(drills, others, retry):
     drills.deploy()
+    for n in range(others):
+        drills.fake.create(pod(f"other-{n}"))
     await started(drills)
     await drills.cordon()
     await drills.cordon(cordoned=False)
-    await drills.fake.advance(10)
-    assert (drills.phases(), len(drills.ready())) == ([("Released", "WaitingForDrainer")], 2)
+    await drills.fake.advance(retry)
+    assert (drills.phases(), len(drills.ready())) == ([("Released", "WaitingForDrainer")], 2 + others)
     await drills.fake.advance(3)
-    assert (drills.phases(), drills.ready()) == ([("Undone", "Uncordoned")], ["web-0"])
+    assert (drills.phases(), drills.ready()[others:]) == ([("Undone", "Uncordoned")], ["web-0"])
 
 
 async def test_min_ready_seconds_are_waited_for(drills):

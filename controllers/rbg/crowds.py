@@ -1,0 +1,37 @@
+"""How many pods a drainer may be working through on a node."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from controllers.api.core import PODS_BY_NODE, Node
+from controllers.api.surge import is_draining
+from runtime.cache import Cache
+from runtime.store import Writer
+
+
+class Crowds:
+    """Counts a node's pods as it is marked, since a drainer goes on asking after those that have left."""
+
+    def __init__(self) -> None:
+        self._when_marked: dict[str, int] = {}
+
+    @contextmanager
+    def counting(self, cache: Cache) -> Iterator[None]:
+        def node_changed(old: Node | None, new: Node | None, writer: Writer | None) -> None:
+            if new and is_draining(new):
+                self._when_marked[new.metadata.name] = self.on(cache, new.metadata.name)
+            elif old:
+                self._when_marked.pop(old.metadata.name, None)
+
+        for node in cache.list(Node):
+            node_changed(None, node, None)
+        listeners = cache.store(Node).listeners
+        listeners.append(node_changed)
+        try:
+            yield
+        finally:
+            listeners.remove(node_changed)
+            self._when_marked.clear()
+
+    def on(self, cache: Cache, node: str) -> int:
+        return max(self._when_marked.get(node, 0), len(cache.find(PODS_BY_NODE, node)))
