@@ -10,7 +10,7 @@ from pathlib import Path
 
 import anyio
 
-from bench import commands, drain, fleet, foreign, mirror, options, report, webhook
+from bench import commands, drain, fleet, foreign, mirror, options, report, webhook, wide
 from bench.options import ROOT, Figures, Options
 from bench.results import Results, describe_machine
 from bench.rig import say
@@ -27,6 +27,7 @@ SCENARIOS: dict[str, Scenario] = {
     "webhook": webhook.ours,
     "scale": fleet.scale,
     "large": fleet.large,
+    "wide": wide.ours,
     "foreign": foreign.ours,
     "commands": commands.ours,
 }

@@ -18,7 +18,7 @@ from runtime.testing.background import task_group, together
 from runtime.testing.recorder import is_serving
 
 _LIMIT_SECONDS = 150
-_NEW_CRD_SECONDS = 5
+NEW_CRD_SECONDS = 5
 """In a CRD's first seconds, the API server delays each create of its kind by 2 s."""
 _SELECTOR = {"matchLabels": {"app": "web"}}
 
@@ -54,7 +54,7 @@ class Outcome(NamedTuple):
 
 async def ours(options: Options) -> Figures:
     async with rig(definitions(), options) as bench:
-        crds_settled = anyio.current_time() + _NEW_CRD_SECONDS
+        crds_settled = anyio.current_time() + NEW_CRD_SECONDS
         await bench.start(options.operator)
         await together(*(_deploy(bench, case) for case in CASES))
         await anyio.sleep_until(crds_settled)
@@ -103,7 +103,7 @@ async def _deploy(bench: Rig, case: Case) -> None:
     await bench.api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": case.name}})
     await bench.sim.add_node(f"{case.name}-old", labels=pool)
     async with bench.cluster.api(case.name) as api, census(api, "pods", is_serving) as pods:
-        for manifest in _manifests(case, pool):
+        for manifest in manifests(case, pool):
             await api.create(manifest)
         await pods.reaches({True: case.replicas})
     await bench.sim.add_node(f"{case.name}-new", labels=pool, ready_delay=bench.options.ready_delay)
@@ -133,7 +133,7 @@ async def _reset_replicas(api: Api, replicas: int) -> None:
         await anyio.sleep(2)
 
 
-def _manifests(case: Case, node_selector: Json) -> list[Json]:
+def manifests(case: Case, node_selector: Json) -> list[Json]:
     def named(api_version: str, kind: str, spec: Json, **metadata: Json) -> Json:
         return {
             "apiVersion": api_version,
@@ -146,12 +146,12 @@ def _manifests(case: Case, node_selector: Json) -> list[Json]:
     template = {"metadata": {"labels": _SELECTOR["matchLabels"]}, "spec": pod}
     workload = {"replicas": case.replicas, "selector": _SELECTOR, "template": template}
     opt_in = {"understudy.dev/surge": "enabled"}
-    manifests = [
+    wanted = [
         named("policy/v1", "PodDisruptionBudget", {"selector": _SELECTOR, **case.budget}, annotations=opt_in),
         named("apps/v1", "Deployment", workload),
     ]
     if case.autoscaler_max:
         target = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}
         scaling = {"scaleTargetRef": target, "minReplicas": case.replicas, "maxReplicas": case.autoscaler_max}
-        manifests.append(named("autoscaling/v2", "HorizontalPodAutoscaler", scaling))
-    return manifests
+        wanted.append(named("autoscaling/v2", "HorizontalPodAutoscaler", scaling))
+    return wanted

@@ -30,20 +30,31 @@ class Shape:
 
     instances: int = 2
     max_unavailable: int = 1
+    max_surge: int = 0
+    options: int = 0
+    """Further variables in each template, and as many arguments."""
 
     @property
     def pods(self) -> int:
         return 2 * self.instances * _INSTANCE_SIZE + 1
 
+    def template(self, version: int) -> Json:
+        env = [{"name": _VARIABLE, "value": str(version)}]
+        env += ({"name": f"ENGINE_OPTION_{n}", "value": f"some value {n}"} for n in range(self.options))
+        args = {"args": [f"--engine-option-{n}=value" for n in range(self.options)]} if self.options else {}
+        return {"spec": {"containers": [{"name": "main", "image": "engine:1", "env": env, **args}]}}
+
     def roles(self, version: int) -> list[Json]:
         engine = {
             "replicas": self.instances,
-            "rolloutStrategy": {"rollingUpdate": {"maxUnavailable": self.max_unavailable}},
-            "leaderWorkerPattern": {"size": _INSTANCE_SIZE, "template": _template(version)},
+            "rolloutStrategy": {
+                "rollingUpdate": {"maxUnavailable": self.max_unavailable, "maxSurge": self.max_surge}
+            },
+            "leaderWorkerPattern": {"size": _INSTANCE_SIZE, "template": self.template(version)},
         }
         router = {
             "dependencies": ["prefill", "decode"],
-            "standalonePattern": {"template": _template(version)},
+            "standalonePattern": {"template": self.template(version)},
         }
         return [{"name": "prefill", **engine}, {"name": "decode", **engine}, {"name": "router", **router}]
 
@@ -59,7 +70,7 @@ class Fleet:
         self._api, self._sim, self._shape, self._groups = rig.api, rig.sim, shape, groups
 
     async def create_bare_pods(self) -> None:
-        pod = {"apiVersion": "v1", "kind": "Pod", **_template(self.version)}
+        pod = {"apiVersion": "v1", "kind": "Pod", **self._shape.template(self.version)}
         names = [f"bare-{n}" for n in range(self.pod_count)]
         await for_each(names, lambda name: self._api.create(pod | {"metadata": {"name": name}}))
         await self.pods.reaches({State(True, self.version): self.pod_count})
@@ -114,11 +125,6 @@ async def fleet(rig: Rig, size: int, shape: Shape = Shape()) -> AsyncIterator[Fl
     await rig.add_nodes()
     async with census(rig.api, "pods", _pod_state) as pods, census(rig.api, KIND, _group_state) as groups:
         yield Fleet(rig, size, shape, pods, groups)
-
-
-def _template(version: int) -> Json:
-    env = [{"name": _VARIABLE, "value": str(version)}]
-    return {"spec": {"containers": [{"name": "main", "image": "engine:1", "env": env}]}}
 
 
 def _pod_state(pod: Json) -> State:

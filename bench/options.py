@@ -30,8 +30,10 @@ def add(parser: argparse.ArgumentParser) -> None:
         ("--failures", 5, "fleet and scale: pods that fail, each in a group of its own"),
         ("--mirrors", 2000, "mirror: objects"),
         ("--scale-groups", 1000, "scale: groups of 9 pods"),
-        ("--large-pods", 2000, "large: pods in the one group"),
+        ("--large-pods", 2000, "large and wide: pods in the one workload"),
         ("--large-max-unavailable", 1, "large: instances of a role that roll at once"),
+        ("--set-groups", 600, "wide: groups in the set"),
+        ("--warmup-nodes", 1000, "wide: nodes to warm up"),
         ("--foreign-pods", 50_000, "foreign: replayed pods"),
         ("--churn", 10_000, "foreign: changes to them, sent at 500 a second"),
     ):

@@ -15,6 +15,7 @@ _TITLES = {
     "webhook": "Eviction webhook",
     "scale": "Many groups",
     "large": "One large group",
+    "wide": "Other features",
     "foreign": "Pods that are not ours",
     "commands": "Commands",
 }

@@ -5,8 +5,8 @@ import os
 import sys
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Iterable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 from itertools import pairwise
 from pathlib import Path
 
@@ -41,6 +41,12 @@ def cpu_seconds(pid: int) -> float:
 
 def resident_bytes(pid: int) -> int:
     return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def _pin(pid: int, cores: Sequence[int]) -> None:
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        with suppress(ProcessLookupError):
+            os.sched_setaffinity(int(thread.name), cores)
 
 
 def say(text: str) -> None:
@@ -89,6 +95,19 @@ class Rig:
 
     def memory_mib(self) -> float:
         return resident_bytes(self.operator.process.pid) / 2**20
+
+    @contextmanager
+    def on_its_own_core(self) -> Iterator[None]:
+        """Gives the operator and this process one core, and the rest to the cluster, until that ends."""
+        first, *others = cores = sorted(os.sched_getaffinity(0))
+        try:
+            for process in self.cluster.processes.values():
+                _pin(process.pid, others)
+            _pin(self.operator.process.pid, [first])
+            os.sched_setaffinity(0, [first])
+            yield
+        finally:
+            os.sched_setaffinity(0, cores)
 
     @asynccontextmanager
     async def step(self, name: str) -> AsyncIterator[None]:

@@ -36,6 +36,7 @@ def tables(results: Results) -> dict[str, list[Row]]:
         "webhook": _webhook(results),
         "scale": _scale(results),
         "large": _large(results),
+        "wide": _wide(results),
         "foreign": _foreign(results),
         "commands": _commands(results),
     }
@@ -103,6 +104,7 @@ def _webhook(results: Results) -> Iterator[Row]:
     yield Row("Evictions held, of 2,000", "", ours("refused"))
     yield Row("Answer, median", "ms", ours("p50_ms"))
     yield Row("Answer, p99", "ms", ours("p99_ms"), 10)
+    yield Row("Answer, p99, with the control plane on other cores", "ms", ours("apart_p99_ms"), 10)
 
 
 def _against_fleet(
@@ -137,6 +139,21 @@ def _large(results: Results) -> Iterator[Row]:
     for step in ("create", "rollout"):
         yield Row(f"{step.capitalize()}: time", "s", ours(f"{step}_seconds"))
         yield Row(f"{step.capitalize()}: CPU a pod", "ms", *against(f"{step}_cpu", "pods", 2, scaled=1000))
+
+
+def _wide(results: Results) -> Iterator[Row]:
+    ours = partial(results.median, "wide")
+    yield Row("Fleet with long templates: CPU for the change", "s", ours("engines_cpu"))
+    yield Row("Fleet with long templates: memory after it", "MiB", ours("engines_memory_mib"), 120)
+    for step, label, count, each in (
+        ("set", "Update a set", "set_groups", "group"),
+        ("warmup", "Warm up", "warmup_nodes", "node"),
+        ("group", "Drain a large group", "group_moved", "pod"),
+        ("deployment", "Drain a large Deployment", "deployment_moved", "pod"),
+    ):
+        yield Row(f"{label}: time for {ours(count):,.0f} {each}s", "s", ours(f"{step}_seconds"))
+        yield Row(f"{label}: writes a {each}", "", ours(f"{step}_writes") / ours(count))
+        yield Row(f"{label}: CPU a {each}", "ms", 1000 * ours(f"{step}_cpu") / ours(count))
 
 
 def _foreign(results: Results) -> Iterator[Row]:
