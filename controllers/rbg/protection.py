@@ -3,7 +3,7 @@
 The budget allows nothing: it asks for every pod that may be running. An instance leaves it by a label.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from controllers.api import labels, names
 from controllers.api.core import (
@@ -28,6 +28,7 @@ from controllers.api.surge import (
 )
 from controllers.rbg.acceptance import Accepted
 from controllers.rbg.plan import Drain
+from controllers.rbg.plan.census import Census
 from controllers.rbg.provision import owned
 from controllers.rbg.render import PodOrder
 from controllers.rbg.render.topology import topology_key
@@ -40,15 +41,16 @@ from runtime.selectors import LabelSelector, Requirement
 class Protection:
     """Which roles are opted in to surge, and which of those our budget covers."""
 
-    def __init__(self, cache: Cache, group: RoleBasedGroup, pods: Sequence[Pod]) -> None:
+    def __init__(self, cache: Cache, group: RoleBasedGroup, census: Census) -> None:
         self._group = group
-        self._pods = pods
+        self._census = census
         self._opted_in: set[str] = set()
         self._covered: list[str] = []
         namespace = cache.get(Namespace, cluster_key(group.metadata.namespace))
         budgets = cache.find(USERS_BUDGETS, group.metadata.namespace)
         if not any(each and OPT_IN in each.metadata.annotations for each in (*budgets, group, namespace)):
             return
+        pods = census.pods.values()
         selected = _selected_roles(budgets, group, pods) if budgets else []
         exclusive = pods if topology_key(group.metadata.annotations) else ()
         tied = {pod.metadata.labels.get(labels.ROLE_NAME) for pod in exclusive if is_tied_to_node(pod)}
@@ -70,19 +72,21 @@ class Protection:
             and (surge.wants_spare or surge.wants_move)
         ]
 
-    async def keep_budget(self, ctx: Context, accepted: Accepted, creating: Sequence[PodOrder]) -> None:
+    async def keep_budget(
+        self, ctx: Context, accepted: Accepted, creating: Sequence[PodOrder], *, rolling: bool
+    ) -> None:
         """Call it before creating pods: a budget raised late would be open for a moment."""
         group = self._group
         key = Key(group.metadata.namespace, f"{group.metadata.name}-understudy")
+        stored = ctx.cache.get(PodDisruptionBudget, key)
         # Where no cordon can be seen, nothing would ever release an instance, and drains would hang.
         if not self._covered or ctx.cache.unavailable(Node) or ctx.cache.unavailable(PodDisruptionBudget):
-            stored = ctx.cache.get(PodDisruptionBudget, key)
             owner = stored.controller if stored else None
             if stored and owner and owner.uid == group.metadata.uid and not stored.deleting:
                 await ctx.client.delete(stored)
             return
         covered = set(self._covered)
-        live = sum(not p.deleting and p.metadata.labels.get(labels.ROLE_NAME) in covered for p in self._pods)
+        live = sum(self._census.roster(role).live_pods for role in covered)
         coming = sum(order.blueprint.role in covered for order in creating)
         # Never below the role's size, so that a rebuild or a rollout does not rewrite it.
         whole = sum(
@@ -95,13 +99,16 @@ class Protection:
                 Requirement(RELEASED, "DoesNotExist"),
             ),
         )
-        spec = BudgetSpec(selector, max(whole, live + coming), unhealthy_pod_eviction_policy="AlwaysAllow")
+        # Asking for too many is safe, so it comes down only once no more extra pods are in sight.
+        asked = stored.spec.min_available if stored and isinstance(stored.spec.min_available, int) else 0
+        least = max(whole, live + coming, asked) if rolling or live + coming > whole else whole
+        spec = BudgetSpec(selector, least, unhealthy_pod_eviction_policy="AlwaysAllow")
         tags = names.group_labels(*group.key) | {OWN_BUDGET: "true"}
         await owned.ensure(ctx, group, PodDisruptionBudget(Meta(key.name, key.namespace, labels=tags), spec))
 
 
 def _selected_roles(
-    budgets: Sequence[PodDisruptionBudget], group: RoleBasedGroup, pods: Sequence[Pod]
+    budgets: Sequence[PodDisruptionBudget], group: RoleBasedGroup, pods: Iterable[Pod]
 ) -> list[tuple[PodDisruptionBudget, set[str]]]:
     """By the budget's name. A role with no pods yet is judged by the labels that they will all have."""
     tags = list(as_seen_by(budgets, [pod.metadata.labels for pod in pods], labels.ROLE_NAME))

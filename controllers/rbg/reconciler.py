@@ -60,7 +60,7 @@ class GroupReconciler:
 
         self._observe()  # accepting an edit takes several requests, and a pod may have failed meanwhile
         pods = list(self._memory.census.pods.values())
-        protection = Protection(ctx.cache, accepted.group, pods)
+        protection = Protection(ctx.cache, accepted.group, self._memory.census)
         policy = ctx.cache.get(CoordinatedPolicy, group.key)
         plan = self._plan(ctx, accepted, history, protection, policy, frozen=refusal is not None)
         orders = self._writer.creatable(ctx, group, plan)
@@ -176,7 +176,7 @@ async def _keep_budget(
 ) -> None:
     """A budget that cannot be kept is reported, and must not stop the group from healing."""
     try:
-        await protection.keep_budget(ctx, accepted, creating)
+        await protection.keep_budget(ctx, accepted, creating, rolling=plan.rolling)
     except (Invalid, errors.Forbidden) as error:
         reason = error.reason if isinstance(error, Invalid) else "WriteRefused"
         plan.stalls.append(Stall(reason, str(error)))

@@ -20,11 +20,13 @@ class Roster:
         self.everyone: set[Instance] = set()
         self.troubled: set[Instance] = set()
         """Those that are not calm, which is usually few."""
+        self.live_pods = 0
 
     def add(self, instance: Instance) -> None:
         self.by_name[instance.name] = instance
         self.by_revision.setdefault(instance.revision, set()).add(instance)
         self.everyone.add(instance)
+        self.live_pods += len(instance.live)
         if instance.ordinal >= 0:
             self.by_ordinal[instance.ordinal] = instance
         if not instance.calm:
@@ -34,6 +36,7 @@ class Roster:
         if instance := self.by_name.pop(name, None):
             self.by_ordinal.pop(instance.ordinal, None)
             self.everyone.remove(instance)
+            self.live_pods -= len(instance.live)
             self.troubled.discard(instance)
             self.by_revision[instance.revision].remove(instance)
             if not self.by_revision[instance.revision]:

@@ -244,6 +244,15 @@ async def test_a_surge_moves_nothing_that_has_not_opted_in_or_is_not_its_own(
     assert fake.writes() == []
 
 
+async def test_our_budget_comes_down_once_after_a_rollout_with_extra_instances(scene, fake):
+    update = {"maxSurge": 2, "maxUnavailable": 0}
+    await scene.apply(role(replicas=8, size=2, update=update), annotations=ENABLED)
+    fake.forget_requests()
+    await scene.apply(role(replicas=8, size=2, update=update, pod=pod_template(version=2)), wait=120)
+    assert len(fake.writes(PodDisruptionBudget)) == 2
+    assert fake.get(PodDisruptionBudget, OURS).spec.min_available == 16
+
+
 async def test_our_budget_is_withdrawn_from_exactly_the_roles_that_a_users_selects(scene, fake):
     def covered():
         ours = fake.find(PodDisruptionBudget, OURS)
