@@ -5,7 +5,7 @@ All of it is worked out from the pods, so it is the same on every replica and af
 
 import heapq
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Annotated
@@ -120,6 +120,7 @@ class Family:
     """The live pods that were handed over, first one first."""
     draining: frozenset[str] = frozenset()
     """The names of nodes marked for a drain."""
+    _paired: dict[int, dict[str, Pod]] = field(default_factory=dict, compare=False)
 
     def available_from(self, pod: Pod) -> datetime | None:
         """When the pod's `minReadySeconds` end. None if it is not Ready."""
@@ -143,8 +144,13 @@ class Family:
         They are the newest pods, less those that the ReplicaSets have yet to make. One that is still
         starting stays among them even when newer ones have come, and the best go to who waited longest.
         """
-        if not self.held:
-            return {}
+        # Kubernetes counts whole seconds, so within one the answer cannot change.
+        if (second := int(now.timestamp())) not in self._paired:
+            self._paired.clear()
+            self._paired[second] = self._pair(now) if self.held else {}
+        return self._paired[second]
+
+    def _pair(self, now: datetime) -> dict[str, Pod]:
         began = Moment.of(self.held[0])
 
         def newness(pod: Pod) -> tuple[bool, bool, datetime, bool, str]:
@@ -193,13 +199,27 @@ def family_of(cache: Cache, pod: Pod) -> Family:
         for other in cache.find(HELD_PODS, namespace)
         if other.live and is_held(other) and workload_of(cache, other) == workload
     ]
-    return Family(
-        deployment.spec.replicas if deployment else sum(each.spec.replicas for each in replica_sets),
-        replica_sets,
-        [own for each in replica_sets for own in cache.owned(Pod, each) if own.live],
-        sorted(held, key=lambda other: (Moment.of(other).time, other.metadata.name)),
-        frozenset(node.metadata.name for node in cache.find(DRAINING_NODES, True)),
-    )
+    replicas = deployment.spec.replicas if deployment else sum(each.spec.replicas for each in replica_sets)
+    owned = [cache.owned(Pod, each) for each in replica_sets]
+    draining = frozenset(node.metadata.name for node in cache.find(DRAINING_NODES, True))
+    # One change wakes all of a workload's Surges, and each asks several times.
+    inputs, last = (replicas, replica_sets, owned, held, draining), _last_family(owner.metadata.uid)
+    if last.family is None or last.inputs != inputs:
+        live = [own for pods in owned for own in pods if own.live]
+        in_turn = sorted(held, key=lambda other: (Moment.of(other).time, other.metadata.name))
+        last.inputs, last.family = inputs, Family(replicas, replica_sets, live, in_turn, draining)
+    return last.family
+
+
+@dataclass
+class _Memo:
+    inputs: object = None
+    family: Family | None = None
+
+
+@lru_cache(maxsize=16)
+def _last_family(workload_uid: str) -> _Memo:
+    return _Memo()
 
 
 def _created(pod: Pod) -> datetime:

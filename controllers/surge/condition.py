@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from controllers.api.core import Namespace, Node, Pod, PodDisruptionBudget, cluster_key
 from controllers.api.group import RoleBasedGroup
-from controllers.api.surge import OWN_BUDGET, SURGING, Mode, OptIn, Phase, Surge, opt_in
+from controllers.api.surge import OWN_BUDGET, SURGING, USERS_BUDGETS, Mode, OptIn, Phase, Surge, opt_in
 from controllers.family import is_kind
 from controllers.surge.lifecycle import DEADLINE_EXCEEDED
 from controllers.surge.opt_ins import NODES_NOT_VISIBLE
@@ -74,18 +74,23 @@ async def _reconcile(ctx: Context, group: RoleBasedGroup) -> None:
     if group.deleting:
         return
     cache, namespace = ctx.cache, group.metadata.namespace
-    pods = cache.owned(Pod, group)
-    present = {pod.metadata.uid for pod in pods}
+    pods = cache.owned(Pod, group) if cache.find(USERS_BUDGETS, namespace) else []
     surges = surges_of(cache, namespace, group.metadata.uid)
     budgets = users_budgets(cache, namespace, pods)
     surging, why = state_of(
-        [surge for surge in surges if surge.under_way or surge.spec.pod.uid in present],
+        [surge for surge in surges if surge.under_way or _has_its_pod(cache, surge)],
         budgets,
         opt_in(*budgets, group, cache.get(Namespace, cluster_key(namespace))),
         nodes_visible=not cache.unavailable(Node),
     )
     if why is not _IDLE or group.status.condition(SURGING):
         await ctx.set_condition(group, SURGING, surging, why.reason, why.message, show=True)
+
+
+def _has_its_pod(cache: Cache, surge: Surge) -> bool:
+    pod = cache.get(Pod, Key(surge.metadata.namespace, surge.spec.pod.name))
+    owner = pod.controller if pod and pod.metadata.uid == surge.spec.pod.uid else None
+    return owner is not None and owner.uid == surge.spec.workload.uid
 
 
 def _timed_out(surge: Surge) -> bool:

@@ -128,8 +128,10 @@ def _start(seen: Situation, now: datetime) -> Next:
     if not status.phase and not seen.opted_in:
         return Next(enter(status, Phase.REFUSED, Why("NotOptedIn", "The pod is not opted in."), now))
     if not (seen.signalled or is_asked):
-        no_signal = Why("NoSignal", "Nothing is draining the node or evicting the pod.")
-        return Next(status if status.phase else enter(status, Phase.UNDONE, no_signal, now))
+        why = Why("NoSignal", "Nothing is draining the node or evicting the pod.")
+        if seen.draining and not verdict.needs_record:  # the budget opened just after it was recorded
+            why = Why("NotNeeded", verdict.why.message)
+        return Next(status if status.phase else enter(status, Phase.UNDONE, why, now))
     if status.phase and not verdict.needs_record:
         return Next(status)
     # A surge that only lacked a drainer need not make the one that has now come wait.

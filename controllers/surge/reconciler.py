@@ -13,6 +13,7 @@ from controllers.surge import lifecycle, records
 from controllers.surge.lifecycle import Next, Situation, enter
 from controllers.surge.progress import is_in_the_way, marked_pods, progress_of, siblings_of, why_queued
 from controllers.surge.reporting import Reporter
+from controllers.surge.rewording import Rewording
 from controllers.surge.settings import Settings
 from controllers.surge.signals import PROBE_AGAIN, Signals
 from controllers.surge.subject import Subject, anchor_of, subject_of
@@ -32,10 +33,12 @@ class Reconciler:
         self._settings = settings
         self._reporter = reporter
         self._signals = Signals(webhook=settings.webhook)
+        self._rewording = Rewording()
         self._admission: anyio.Lock | None = None
 
     async def without_surge(self, ctx: Context, key: Key) -> float | None:
         self._reporter.forget(key)
+        self._rewording.forget(key)
         return await self._detect(ctx, None)
 
     async def reconcile(self, ctx: Context, surge: Surge) -> float | None:
@@ -103,6 +106,8 @@ class Reconciler:
         now = ctx.now()
         seen = self._situation(ctx, surge, subject, now, signalled=signalled)
         status, look_at = lifecycle.advance(seen, now)
+        if due := self._rewording.delay(surge, status, now):
+            status, look_at = surge.status, min(due, look_at or due)
         holding = status.phase in (Phase.SURGING, Phase.RELEASED)
         # Taken after the record says so, and given back before it says so: a crash strands nothing.
         if not holding and (waiting := await handover.hand_back(ctx.cache, ctx.client, ctx.key, now)):

@@ -49,7 +49,7 @@ def watches() -> list[Watch[Any]]:
         Watch(ReplicaSet, keys=_for_replica_set),
         Watch(Deployment, keys=_for_workload, when=_spec_or_annotations_changed),
         Watch(StatefulSet, keys=_for_workload, when=annotations_changed),
-        Watch(RoleBasedGroup, keys=_for_workload, optional=True),
+        Watch(RoleBasedGroup, keys=_for_workload, when=_group_changed, optional=True),
         Watch(CoordinatedPolicy, keys=_for_policy, when=_spec_or_annotations_changed, optional=True),
         Watch(Namespace, keys=_for_namespace, when=annotations_changed, optional=True),
         Watch(PersistentVolumeClaim, keys=lambda cache, claim: ()),
@@ -62,6 +62,14 @@ def annotations_changed(old: Object, new: Object) -> bool:
 
 def _spec_or_annotations_changed(old: Object, new: Object) -> bool:
     return old.metadata.generation != new.metadata.generation or annotations_changed(old, new)
+
+
+def _group_changed(old: RoleBasedGroup, new: RoleBasedGroup) -> bool:
+    def read(group: RoleBasedGroup) -> object:
+        sizes = [(role.name, role.desired_replicas) for role in group.status.role_statuses]
+        return group.deleting, group.status.spare_refusals, sizes
+
+    return _spec_or_annotations_changed(old, new) or read(old) != read(new)
 
 
 def _frees_a_place(old: Surge, new: Surge) -> bool:

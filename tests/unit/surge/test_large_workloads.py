@@ -1,5 +1,7 @@
 """What keeps a drain cheap among thousands of pods must not change its outcome."""
 
+from collections import Counter
+
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from prometheus_client import CollectorRegistry
@@ -8,6 +10,7 @@ from controllers import catalog
 from controllers.api.core import BudgetSpec, Node, Pod, PodDisruptionBudget, as_seen_by
 from controllers.api.crds import definitions
 from controllers.api.surge import Phase, Surge
+from controllers.surge.rewording import PATIENCE
 from runtime.objects import Meta
 from runtime.selectors import LabelSelector, Requirement
 from tests.support.drains import ENABLED
@@ -56,3 +59,41 @@ async def test_a_surge_is_not_woken_by_the_pods_of_other_instances(fake):
 
     assert await passes_after_labelling(bystander.metadata.name) == 0
     assert await passes_after_labelling(f"{released[0].status.replacement}-1") == 1
+
+
+async def test_an_eviction_does_not_rewrite_every_surge_of_its_workload(drills, fake):
+    drills.deploy(replicas=40)
+    await fake.settle()
+    fake.add_node("new", ready_delay=0.1)
+    drills.start()
+    await drills.cordon()
+    await fake.advance(2)
+    held, queued = drills.held(), [each.key.name for each in fake.list(Surge) if not each.under_way]
+    assert (len(held), len(queued)) == (10, 30)
+
+    fake.forget_requests()
+    for name in queued[:20]:
+        fake.evict(name)
+        await fake.advance(1)
+    await fake.advance(PATIENCE.total_seconds())
+    writes = Counter(call.name for call in fake.writes(Surge))
+    # Each eviction takes one replacement away for a moment, and the rest is written every five seconds.
+    assert sum(writes[name] for name in held) <= 2 * 20 + len(held) * 25 / PATIENCE.total_seconds()
+    named = {fake.get(Surge, name).status.replacement for name in held}
+    assert named == {f"web-{n}" for n in range(60, 70)}
+
+
+async def test_a_surge_whose_budget_opened_first_does_not_deny_the_drain(drills, fake):
+    def open_the_budget(call):
+        if call.matches("create", Surge):
+            fake.patch(
+                PodDisruptionBudget, "web", {"status": {"disruptionsAllowed": 1}}, subresource="status"
+            )
+            fake.patch(PodDisruptionBudget, "web", {"spec": {"minAvailable": 0}})
+
+    drills.deploy()
+    await fake.settle()
+    drills.start()
+    fake.server.before_request.append(open_the_budget)
+    await drills.cordon()
+    assert drills.phases() == [("Undone", "NotNeeded")]
