@@ -1,5 +1,6 @@
 """Noticing a controller that keeps rewriting an object, and working out who undoes its work."""
 
+import math
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -84,11 +85,14 @@ class Detector:
         self.found: HotLoop | None = None
         self._history = history
         self._work = work
+        # Answering an edit is no loop of ours, but it may close one for the sibling that made the edit.
+        is_answer = work.cause is Cause.EDIT and work.sibling_streak < math.inf
+        self._relayed = int(work.sibling_streak) if is_answer else 0
         self._rivals: dict[Write, str] = {}
 
     async def before(self, client: Client, write: Write) -> None:
         streak = self._history.extended_by(write, self._work)
-        client.writer.streak = max(client.writer.streak, streak.unprompted)
+        client.writer.streak = max(client.writer.streak, streak.unprompted, self._relayed)
         # Our write takes the fields back, and with them the only trace of who had them.
         if not self._rivals and streak.identical >= FIGHT_AFTER:
             self._rivals[write] = ""

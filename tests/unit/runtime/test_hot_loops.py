@@ -1,4 +1,4 @@
-from runtime.controller import Watch
+from runtime.controller import Controller, Watch
 from runtime.hot_loops import FIGHT_AFTER, LONGEST_HOLD, LOOP_AFTER, MEMORY_SECONDS
 from tests.support.things import Note, Thing, controller, note, set_value, thing
 
@@ -90,6 +90,23 @@ async def test_so_are_two_that_feed_each_other(fake):
     fake.start(chaser("one", "two"), chaser("two", "one"))
     await fake.advance(10, allow_hot_loops=True)
     assert len(fake.writes(Thing)) < 2 * (LOOP_AFTER + 10)
+
+
+async def test_so_is_one_that_edits_a_spec_whenever_another_has_reported_on_it(fake):
+    async def report(ctx, obj):
+        await ctx.set_condition(obj, "Ready", True, "Seen", seen_value=obj.spec.value)
+
+    async def bump(ctx, kept):
+        obj = ctx.cache.get(Thing, kept.key)
+        if obj.status.seen_value == obj.spec.value < 10 * LOOP_AFTER:
+            await count_in_spec(ctx, obj)
+
+    fake.create(thing())
+    fake.create(note("a"))
+    bumper = Controller("bump", Note, bump, watches=[Watch(Thing, keys=lambda cache, obj: (obj.key,))])
+    fake.start(controller(report, conditions=["Ready"]), bumper)
+    await fake.advance(5, allow_hot_loops=True)
+    assert LOOP_AFTER < len(fake.writes(Thing)) < 2 * (LOOP_AFTER + 10)
 
 
 async def test_following_a_sibling_that_follows_quick_edits_is_no_loop(fake):
