@@ -10,7 +10,10 @@ from runtime.store import Writer
 
 
 class Crowds:
-    """Counts a node's pods as it is marked, since a drainer goes on asking after those that have left."""
+    """Counts a node's pods as it is marked, since a drainer goes on asking after those that have left.
+
+    The count outlasts the mark, as kubectl does.
+    """
 
     def __init__(self) -> None:
         self._when_marked: dict[str, int] = {}
@@ -18,9 +21,9 @@ class Crowds:
     @contextmanager
     def counting(self, cache: Cache) -> Iterator[None]:
         def node_changed(old: Node | None, new: Node | None, writer: Writer | None) -> None:
-            if new and is_draining(new):
-                self._when_marked[new.metadata.name] = self.on(cache, new.metadata.name)
-            elif old:
+            if new and is_draining(new) and not is_draining(old):
+                self._when_marked[new.metadata.name] = len(cache.find(PODS_BY_NODE, new.metadata.name))
+            elif old and not new:
                 self._when_marked.pop(old.metadata.name, None)
 
         for node in cache.list(Node):

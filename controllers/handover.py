@@ -45,6 +45,10 @@ class Step(Enum):
     """Remove our marks, and leave it to whoever controls it now, if anyone."""
 
 
+def kubectl_retry(crowd: int) -> timedelta:
+    return RETRY_AFTER_UNCORDON + timedelta(seconds=drainer_lag(crowd))
+
+
 def wait_for_drainer(
     replacement_ready: datetime, surge: Surge | None, now: datetime, *, draining: bool, crowd: int
 ) -> Waiting | None:
@@ -55,7 +59,7 @@ def wait_for_drainer(
     """
     asked = surge.last_eviction(now) if surge else None
     quiet_from = max(replacement_ready, asked or replacement_ready)
-    retry = RETRY_AFTER_UNCORDON + timedelta(seconds=drainer_lag(crowd))
+    retry = kubectl_retry(crowd)
     left = quiet_from + (max(retry, LONGEST_RETRY) if draining else retry) - now
     if left <= timedelta(0):
         return None

@@ -9,8 +9,8 @@ from prometheus_client import CollectorRegistry
 from controllers.api.core import Pod
 from controllers.api.group import RoleBasedGroup
 from controllers.api.group_status import READY, ROLLING_UPDATE, STALLED
+from controllers.crowds import Crowds
 from controllers.rbg import policies, tally, wakeups
-from controllers.rbg.crowds import Crowds
 from controllers.rbg.provision import Provisioner
 from controllers.rbg.reconciler import GroupReconciler
 from metrics.rbg import GroupMetrics

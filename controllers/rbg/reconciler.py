@@ -12,9 +12,9 @@ from controllers.api.group_status import PROGRESS_DEADLINE, RoleStatus
 from controllers.api.policy import CoordinatedPolicy, rules_in_force
 from controllers.api.stalls import REFUSED_RETRY
 from controllers.api.surge import is_draining
+from controllers.crowds import Crowds
 from controllers.rbg import status
 from controllers.rbg.acceptance import Acceptance, Accepted, refusal_for
-from controllers.rbg.crowds import Crowds
 from controllers.rbg.plan import Inputs, Memory, Plan, Stall, plan_group
 from controllers.rbg.plan.model import DEFAULT_PROGRESS_DEADLINE
 from controllers.rbg.protection import Protection

@@ -20,15 +20,14 @@ log = structlog.get_logger()
 
 
 def controllers(registry: CollectorRegistry, settings: Settings = Settings()) -> list[Controller[Any]]:
-    reporter = Reporter(SurgeMetrics(registry))
-    reconciler = Reconciler(settings, reporter)
+    reconciler = Reconciler(settings, Reporter(SurgeMetrics(registry)))
     surges = Controller(
         "surge",
         Surge,
         reconciler.reconcile,
         watches=wakeups.watches(),
         gone=reconciler.without_surge,
-        term=reporter.while_leading,
+        term=reconciler.leading,
     )
     return [surges, opt_ins.controller(), condition.controller()]
 

@@ -1,13 +1,16 @@
 """Records a Surge for each pod that needs one, and carries out what `lifecycle` decides for it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime, timedelta
 
 import anyio
 import msgspec
 
 from controllers import handover
-from controllers.api.core import PODS_BY_NODE, Node, Pod, cluster_key
+from controllers.api.core import Node, Pod, cluster_key
 from controllers.api.surge import HELD_FROM, NUDGED, Phase, Surge, SurgeStatus, is_draining
+from controllers.crowds import Crowds
 from controllers.family import is_held, is_kind
 from controllers.surge import lifecycle, records
 from controllers.surge.lifecycle import Next, Situation, enter
@@ -19,6 +22,7 @@ from controllers.surge.signals import PROBE_AGAIN, Signals
 from controllers.surge.subject import Subject, anchor_of, subject_of
 from controllers.surge.verdict import Outcome, Why, assess, can_move, sync_failure
 from runtime import errors
+from runtime.cache import Cache
 from runtime.context import Context
 from runtime.objects import Key
 
@@ -33,8 +37,14 @@ class Reconciler:
         self._settings = settings
         self._reporter = reporter
         self._signals = Signals(webhook=settings.webhook)
+        self._crowds = Crowds()
         self._rewording = Rewording()
         self._admission: anyio.Lock | None = None
+
+    @contextmanager
+    def leading(self, cache: Cache) -> Iterator[None]:
+        with self._reporter.while_leading(cache), self._crowds.counting(cache):
+            yield
 
     async def without_surge(self, ctx: Context, key: Key) -> float | None:
         self._reporter.forget(key)
@@ -106,7 +116,9 @@ class Reconciler:
         now = ctx.now()
         seen = self._situation(ctx, surge, subject, now, signalled=signalled)
         status, look_at = lifecycle.advance(seen, now)
-        if due := self._rewording.delay(surge, status, now):
+        # Progress moves the deadline only once it is written.
+        deadline = (surge.status.phase_time or now) + seen.deadline
+        if (due := self._rewording.delay(surge, status, now)) and due < deadline:
             status, look_at = surge.status, min(due, look_at or due)
         holding = status.phase in (Phase.SURGING, Phase.RELEASED)
         # Taken after the record says so, and given back before it says so: a crash strands nothing.
@@ -137,7 +149,7 @@ class Reconciler:
             opted_in=subject.opt_in.active,
             draining=_is_on_draining_node(ctx, subject.pod),
             signalled=signalled,
-            crowd=len(ctx.cache.find(PODS_BY_NODE, subject.pod.spec.node_name)),
+            crowd=self._crowds.on(ctx.cache, subject.pod.spec.node_name),
             queued=None
             if surge.under_way
             else why_queued(ctx.cache, surge, subject, self._settings.limit, now),

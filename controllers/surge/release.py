@@ -12,7 +12,7 @@ import anyio
 
 from controllers import handover
 from controllers.api import labels
-from controllers.api.core import Deployment, Node, Pod, PodDisruptionBudget, ReplicaSet
+from controllers.api.core import PODS_BY_NODE, Deployment, Node, Pod, PodDisruptionBudget, ReplicaSet
 from controllers.api.group import RoleBasedGroup
 from controllers.api.surge import HELD_FROM, OWN_BUDGET, RELEASED, SPARE_FOR, Surge
 from controllers.api.teardown import FINALIZER
@@ -114,10 +114,11 @@ class Release:
     async def _remove_spares(self, cache: Cache) -> None:
         marks = {SPARE_FOR, RELEASED}
         namespaces = {pod.metadata.namespace for pod in cache.list(Pod) if marks & pod.metadata.labels.keys()}
-        released = any(RELEASED in pod.metadata.labels for pod in cache.list(Pod))
+        released = {pod.spec.node_name for pod in cache.list(Pod) if RELEASED in pod.metadata.labels}
         if released and not self.dry_run:
             # A drainer that is still retrying takes the released instance now, and its spare must then stay.
-            await anyio.sleep(handover.RETRY_AFTER_UNCORDON.total_seconds())
+            crowd = max(len(cache.find(PODS_BY_NODE, node)) for node in released)
+            await anyio.sleep(handover.kubectl_retry(crowd).total_seconds())
         await snapshot.load(cache, self.client, (Pod,), namespaces)
         for group in cache.list(RoleBasedGroup):
             await for_each(list(self._spare_changes(group, cache.owned(Pod, group))), self._make)

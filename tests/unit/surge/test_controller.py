@@ -182,11 +182,13 @@ async def test_a_ready_replacement_outlasts_a_drainers_retry_after_an_uncordon(d
         drills.fake.create(pod(f"other-{n}"))
     await started(drills)
     await drills.cordon()
+    for n in range(others):  # kubectl has yet to ask after each of them
+        drills.fake.delete(Pod, f"other-{n}")
     await drills.cordon(cordoned=False)
     await drills.fake.advance(retry)
-    assert (drills.phases(), len(drills.ready())) == ([("Released", "WaitingForDrainer")], 2 + others)
+    assert (drills.phases(), len(drills.ready())) == ([("Released", "WaitingForDrainer")], 2)
     await drills.fake.advance(3)
-    assert (drills.phases(), drills.ready()[others:]) == ([("Undone", "Uncordoned")], ["web-0"])
+    assert (drills.phases(), drills.ready()) == ([("Undone", "Uncordoned")], ["web-0"])
 
 
 async def test_min_ready_seconds_are_waited_for(drills):

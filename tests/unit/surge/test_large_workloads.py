@@ -9,7 +9,7 @@ from prometheus_client import CollectorRegistry
 from controllers import catalog
 from controllers.api.core import BudgetSpec, Node, Pod, PodDisruptionBudget, as_seen_by
 from controllers.api.crds import definitions
-from controllers.api.surge import Phase, Surge
+from controllers.api.surge import DEADLINE, Phase, Surge
 from controllers.surge.rewording import PATIENCE
 from runtime.objects import Meta
 from runtime.selectors import LabelSelector, Requirement
@@ -97,3 +97,16 @@ async def test_a_surge_whose_budget_opened_first_does_not_deny_the_drain(drills,
     fake.server.before_request.append(open_the_budget)
     await drills.cordon()
     assert drills.phases() == [("Undone", "NotNeeded")]
+
+
+async def test_progress_just_before_the_deadline_still_moves_it(drills, fake):
+    drills.deploy(replicas=8, annotations=ENABLED | {DEADLINE: "60s"})
+    await fake.settle()
+    fake.add_node("new", ready_delay=0.1)
+    drills.start()
+    await drills.cordon()
+    await fake.advance(57)
+    held = drills.held()
+    fake.evict(next(each.key.name for each in fake.list(Surge) if not each.under_way))
+    await fake.advance(40)
+    assert [fake.get(Surge, name).status.phase for name in held] == [Phase.RELEASED] * 2
