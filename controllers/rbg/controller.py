@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from weakref import WeakSet
 
 from prometheus_client import CollectorRegistry
 
@@ -13,6 +14,7 @@ from controllers.crowds import Crowds
 from controllers.rbg import policies, tally, wakeups
 from controllers.rbg.provision import Provisioner
 from controllers.rbg.reconciler import GroupReconciler
+from controllers.rbg.status import StatusWriter
 from metrics.rbg import GroupMetrics
 from runtime.cache import Cache
 from runtime.context import Context
@@ -43,6 +45,7 @@ class _Groups:
     def __init__(self, provisioner: Provisioner, metrics: GroupMetrics) -> None:
         self.provisioner = provisioner
         self._crowds = Crowds()
+        self._unwritten = WeakSet[StatusWriter]()
         self._metrics = metrics
         self._reconcilers: dict[Key, GroupReconciler] = {}
 
@@ -73,7 +76,12 @@ class _Groups:
         reconciler = self._reconcilers.get(group.key)
         if reconciler is None or reconciler.uid != group.metadata.uid:
             reconciler = GroupReconciler(
-                group.metadata.uid, ctx.cache.owned(Pod, group), self.provisioner, self._crowds, self._metrics
+                group.metadata.uid,
+                ctx.cache.owned(Pod, group),
+                self.provisioner,
+                self._crowds,
+                StatusWriter(self._unwritten),
+                self._metrics,
             )
             self._reconcilers[group.key] = reconciler
         return await reconciler.reconcile(ctx, group)

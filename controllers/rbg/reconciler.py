@@ -33,7 +33,13 @@ class GroupReconciler:
     """Lives as long as its group does, and holds what this process remembers about it."""
 
     def __init__(
-        self, uid: str, pods: Iterable[Pod], provisioner: Provisioner, crowds: Crowds, metrics: GroupMetrics
+        self,
+        uid: str,
+        pods: Iterable[Pod],
+        provisioner: Provisioner,
+        crowds: Crowds,
+        status_writer: status.StatusWriter,
+        metrics: GroupMetrics,
     ) -> None:
         self.uid = uid
         self.changed_pods: dict[str, Pod | None] = {pod.metadata.name: pod for pod in pods}
@@ -43,7 +49,7 @@ class GroupReconciler:
         self._metrics = metrics
         self._memory = Memory()
         self._acceptance = Acceptance(provisioner, self._memory.census)
-        self._status = status.StatusWriter()
+        self._status = status_writer
         self._writer = PodWriter()
 
     async def reconcile(self, ctx: Context, group: RoleBasedGroup) -> float | None:

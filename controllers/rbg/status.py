@@ -1,6 +1,6 @@
 """Turns a plan into the group's status, and writes it no more often than is useful."""
 
-from collections.abc import Sequence
+from collections.abc import MutableSet, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +18,10 @@ from runtime.pacing import backoff
 FIRST_QUIET = 3.0
 LONGEST_QUIET = 8.0
 LONGEST_LAG = 20.0
-"""Good news that changes no condition waits for a quiet spell, but never for longer than this."""
+"""Good news that changes no condition waits for a quiet spell, but never for longer than this..."""
+FEW_GROUPS = 100
+WRITES_A_SECOND = 4
+"""...unless more groups than that have some. The server is then busy, and they take turns at this rate."""
 
 _OUTDATED = {
     "Updating": "Pods of an old revision remain",  # naming the roles would cost a write as each finishes
@@ -68,9 +71,11 @@ def report_of(
 class StatusWriter:
     """One for each group."""
 
-    def __init__(self) -> None:
+    def __init__(self, waiting: MutableSet["StatusWriter"]) -> None:
+        """`waiting` is shared: the writers that have something unwritten."""
+        self._waiting = waiting
         self._unwritten: Report | None = None
-        self._quiet_until = self._overdue_at = 0.0
+        self._quiet_until = self._unwritten_since = 0.0
         self._progress_writes = 0
 
     async def write(self, ctx: Context, group: RoleBasedGroup, report: Report) -> float | None:
@@ -90,7 +95,7 @@ class StatusWriter:
             await self._write_ready(ctx, group, report)
             self._progress_writes = 0
         elif not _shows_progress(group.status, report):
-            self._unwritten = None
+            self._caught_up()
         elif finishing or self._due_at(report, now) <= now:
             await self._write_ready(ctx, group, report)
             self._progress_writes += 1
@@ -100,13 +105,15 @@ class StatusWriter:
 
     def _due_at(self, report: Report, now: float) -> float:
         if self._unwritten is None:
-            self._overdue_at = now + LONGEST_LAG
+            self._unwritten_since = now
+            self._waiting.add(self)
         if report != self._unwritten:
             self._quiet_until = now + backoff(
                 self._progress_writes + 1, first=FIRST_QUIET, longest=LONGEST_QUIET
             )
         self._unwritten = report
-        return min(self._quiet_until, self._overdue_at)
+        turn = self._unwritten_since + (len(self._waiting) - FEW_GROUPS) / WRITES_A_SECOND
+        return max(turn, min(self._quiet_until, self._unwritten_since + LONGEST_LAG))
 
     async def _write_ready(self, ctx: Context, group: RoleBasedGroup, report: Report) -> None:
         fields = report.fields
@@ -116,7 +123,11 @@ class StatusWriter:
             if name not in ("conditions", "node_history")
         }
         await ctx.set_condition(group, READY, report.ready, report.reason, report.message, **riders)
+        self._caught_up()
+
+    def _caught_up(self) -> None:
         self._unwritten = None
+        self._waiting.discard(self)
 
 
 async def _write_stalled(ctx: Context, group: RoleBasedGroup, stall: Stall | None) -> None:

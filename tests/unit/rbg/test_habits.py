@@ -3,9 +3,12 @@
 import pytest
 
 from controllers.api import labels
+from controllers.api.group import RoleBasedGroup
+from controllers.rbg import status
 from runtime.testing.pods import READY_DELAY
 from tests.support import specs
 from tests.support.groups import GROUPS, STATELESS, pod_template, policy, role
+from tests.support.specs import manifest
 
 
 @pytest.mark.parametrize("field", ["conditions", "roleStatuses", "readyInstances", "observedGeneration"])
@@ -102,3 +105,22 @@ async def test_a_patch_that_meets_a_namesake_of_its_object_stalls_nothing(scene,
         fake.faults.refuse(422, stale, verb="patch", kind=kind)
     await scene.apply(role(replicas=2, pod=pod_template("engine:2")))
     assert scene.condition("Stalled") is None and scene.counts() == (2, 2, 2)
+
+
+async def test_groups_take_turns_to_show_progress_only_when_they_are_many(scene, fake, monkeypatch):
+    async def showing_progress(names, after):
+        for name in names:
+            fake.create(manifest(role(), role("stuck", pod=pod_template("never-ready")), name=name))
+        await fake.advance(after)
+        return shown(names)
+
+    def shown(names):
+        return sum(fake.get(RoleBasedGroup, name).status.role("engine").ready_replicas for name in names)
+
+    monkeypatch.setattr(status, "FEW_GROUPS", 4)
+    monkeypatch.setattr(status, "WRITES_A_SECOND", 0.1)
+    assert await showing_progress([f"few-{n}" for n in range(4)], after=10) == 4
+    many = [f"many-{n}" for n in range(10)]
+    assert await showing_progress(many, after=10) < 10
+    await fake.advance((10 - 4) / 0.1)
+    assert shown(many) == 10
