@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeGuard
 import msgspec
 
 from controllers.api.core import DELETION_COST, PODS_BY_NODE, Deployment, Node, Pod, ReplicaSet
-from controllers.api.surge import HELD_AT, HELD_FROM, NUDGED, Surge, drainer_lag
+from controllers.api.surge import HELD_AT, HELD_FROM, NUDGED, Surge, kubectl_retry
 from controllers.family import Family, Moment, family_of, home_of, is_held, is_kind, ready_since
 from runtime.cache import Cache
 from runtime.client import Client
@@ -23,8 +23,6 @@ WAITING_FOR_DRAINER = "WaitingForDrainer"
 LOWEST_COST = str(-(2**31))
 LONGEST_RETRY = timedelta(seconds=25)
 """Every known drainer retries an eviction within this; Cluster API is the slowest, at 20 s."""
-RETRY_AFTER_UNCORDON = timedelta(seconds=12)
-"""Only kubectl (5 s) and the autoscalers (10 s) go on retrying once the node's mark has gone."""
 _LOOK_AGAIN_SECONDS = 5.0
 
 
@@ -45,10 +43,6 @@ class Step(Enum):
     """Remove our marks, and leave it to whoever controls it now, if anyone."""
 
 
-def kubectl_retry(crowd: int) -> timedelta:
-    return RETRY_AFTER_UNCORDON + timedelta(seconds=drainer_lag(crowd))
-
-
 def wait_for_drainer(
     replacement_ready: datetime, surge: Surge | None, now: datetime, *, draining: bool, crowd: int
 ) -> Waiting | None:
@@ -59,6 +53,7 @@ def wait_for_drainer(
     """
     asked = surge.last_eviction(now) if surge else None
     quiet_from = max(replacement_ready, asked or replacement_ready)
+    # Only kubectl and the autoscalers (10 s) go on retrying once the node's mark has gone.
     retry = kubectl_retry(crowd)
     left = quiet_from + (max(retry, LONGEST_RETRY) if draining else retry) - now
     if left <= timedelta(0):

@@ -139,9 +139,12 @@ def is_draining(node: Node | None) -> bool:
     return drain_signal(node) is not None
 
 
-def drainer_lag(pods_on_node: int) -> float:
-    """The seconds by which a retry can be late: kubectl asks for each pod in turn, 5 a second after 10."""
-    return max(0, pods_on_node - 10) / 5
+def kubectl_retry(crowd: int) -> timedelta:
+    """Longer than kubectl drain takes to ask for a pod again, on a node that has `crowd` pods.
+
+    It waits 5 s, or 10 s when told to, and asks for each pod in turn: 5 a second after the first 10.
+    """
+    return timedelta(seconds=12 + max(0, crowd - 10) / 5)
 
 
 def is_tied_to_node(pod: Pod) -> bool:

@@ -14,7 +14,7 @@ from controllers import handover
 from controllers.api import labels
 from controllers.api.core import PODS_BY_NODE, Deployment, Node, Pod, PodDisruptionBudget, ReplicaSet
 from controllers.api.group import RoleBasedGroup
-from controllers.api.surge import HELD_FROM, OWN_BUDGET, RELEASED, SPARE_FOR, Surge
+from controllers.api.surge import HELD_FROM, OWN_BUDGET, RELEASED, SPARE_FOR, Surge, kubectl_retry
 from controllers.api.teardown import FINALIZER
 from controllers.surge import snapshot
 from controllers.surge.subject import Subject, instance_of
@@ -118,7 +118,7 @@ class Release:
         if released and not self.dry_run:
             # A drainer that is still retrying takes the released instance now, and its spare must then stay.
             crowd = max(len(cache.find(PODS_BY_NODE, node)) for node in released)
-            await anyio.sleep(handover.kubectl_retry(crowd).total_seconds())
+            await anyio.sleep(kubectl_retry(crowd).total_seconds())
         await snapshot.load(cache, self.client, (Pod,), namespaces)
         for group in cache.list(RoleBasedGroup):
             await for_each(list(self._spare_changes(group, cache.owned(Pod, group))), self._make)

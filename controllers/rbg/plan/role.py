@@ -10,7 +10,7 @@ from controllers.api.budget import Budget
 from controllers.api.core import Pod
 from controllers.api.group import Role
 from controllers.api.group_status import InstanceRecord, RoleStatus
-from controllers.api.surge import SPARE_FOR, drainer_lag
+from controllers.api.surge import SPARE_FOR, kubectl_retry
 from controllers.rbg.plan import marks
 from controllers.rbg.plan.instances import Instance, containers_ready
 from controllers.rbg.plan.marks import to_datetime, to_seconds
@@ -22,8 +22,6 @@ from runtime.pacing import backoff
 
 STUCK_AFTER = 60.0
 """Seconds past its grace period after which a terminating pod is taken to be on a dead node."""
-NAME_ABSENCE = 12.0
-"""Longer than kubectl drain waits between two evictions of one name: 5 s, or 10 s when told to."""
 TIMESTAMP_ROUNDING = 1.0
 """Kubernetes cuts times to the second, so a wait that counts from one could end early."""
 QUIET_SECONDS = 600.0
@@ -234,7 +232,7 @@ class RolePass:
         # A drainer retries by name, and would take the new pod for the one that it was refused.
         if wanted := [pod for pod in pods if not pod.finished and self.on_draining_node([pod])]:
             crowd = max(self.inputs.crowd(pod.spec.node_name) for pod in wanted)
-            record, until = self.record_of(instance.name), self.now + NAME_ABSENCE + drainer_lag(crowd)
+            record, until = self.record_of(instance.name), self.now + kubectl_retry(crowd).total_seconds()
             if to_seconds(record.absent_until) < until - TIMESTAMP_ROUNDING:
                 self.plan.records[instance.name] = replace(record, absent_until=to_datetime(until))
 
