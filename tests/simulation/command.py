@@ -12,6 +12,7 @@ from collections import defaultdict
 from functools import partial
 
 from tests.simulation import reporting
+from tests.simulation.actors import THEMES
 from tests.simulation.checks.check import Violation
 from tests.simulation.playing import play
 from tests.simulation.shrinking import shrink
@@ -27,6 +28,9 @@ def main():
     what.add_argument("--seeds", type=_seeds, metavar="A:B", help="from A to just before B, or only A")
     what.add_argument(
         "--replay", type=json.loads, metavar="STORY", help="play it, and print all that happens"
+    )
+    parser.add_argument(
+        "--theme", nargs="+", default=[], choices=THEMES, help="add these features to each seed's story"
     )
     parser.add_argument("--jobs", type=int, default=1, metavar="N", help="processes (default: 1)")
     parser.add_argument("--rule", default="", metavar="PREFIX", help="pass over all other rules")
@@ -53,7 +57,7 @@ def _replay(options):
 def _explore(options):
     failed, seconds = defaultdict(list), 0.0
     with multiprocessing.Pool(options.jobs) as pool:
-        for seed, violation, cost in pool.imap(partial(_try, options.rule), options.seeds):
+        for seed, violation, cost in pool.imap(partial(_try, options.rule, options.theme), options.seeds):
             seconds += cost
             if violation:
                 failed[violation.rule].append(seed)
@@ -61,19 +65,19 @@ def _explore(options):
         chosen = [(seed, rule) for rule, seeds in sorted(failed.items()) for seed in seeds[: options.shrink]]
         for rule, seeds in sorted(failed.items()):
             print(f"{rule}: {len(seeds)} seeds, such as {', '.join(map(str, seeds[:12]))}", flush=True)
-        for report in pool.imap(partial(_shrunk, options.rule), chosen):
+        for report in pool.imap(partial(_shrunk, options.rule, options.theme), chosen):
             print(report, flush=True)
     count, failures = len(options.seeds), sum(map(len, failed.values()))
     print(f"{count - failures} of {count} seeds passed, at {seconds / count:.3f} s of CPU each")
     return bool(failed)
 
 
-def _try(only, seed):
+def _try(only, themes, seed):
     began = time.process_time()
     signal.signal(signal.SIGVTALRM, signal.default_int_handler)
     signal.setitimer(signal.ITIMER_VIRTUAL, _ENDLESS)
     try:
-        violation = play(story_of(seed), rule=only).violation
+        violation = play(story_of(seed, themes), rule=only).violation
     except (Exception, KeyboardInterrupt) as error:
         violation = Violation("simulation-fails", "".join(traceback.format_exception(error)[-4:]), 0)
     finally:
@@ -81,14 +85,14 @@ def _try(only, seed):
     return seed, violation, time.process_time() - began
 
 
-def _shrunk(only, failure):
+def _shrunk(only, themes, failure):
     seed, rule = failure
 
     def still_fails(story):
         violation = play(story, rule=only).violation
         return violation is not None and violation.rule == rule
 
-    story = shrink(story_of(seed), still_fails)
+    story = shrink(story_of(seed, themes), still_fails)
     violation = play(story, rule=only).violation
     if violation is None:
         return f"seed {seed} broke {rule} once, and not again: something depends on more than the seed"

@@ -6,7 +6,7 @@ out has its plainest value.
 
 import random
 
-from tests.simulation.actors import ACTIONS
+from tests.simulation.actors import ACTIONS, THEMES
 from tests.simulation.actors.owners import BUDGETS, GANGS, STRATEGIES, UPDATE_TYPES
 from tests.simulation.workload import MATCHING, Role
 
@@ -14,15 +14,37 @@ WAITS = (0, 0, 0.1, 0.5, 1, 2, 3, 5, 8, 12, 20, 45)
 ENDINGS = ("restart", "crash", "end", "delete")
 
 
-def story_of(seed):
+def story_of(seed, themes=()):
+    """A theme adds to the general story, so a new feature changes no story that does not use it."""
+    story = _general_story(seed)
+    for theme in themes:
+        chance = random.Random(f"{theme} {seed}")
+        THEMES[theme](story, chance)
+        for name in _kinds(chance, theme, chance.randint(1, 3)):
+            added = [_step(chance, each) for each in _with_followers(chance, name)]
+            place = chance.randint(0, len(story["steps"]))
+            story["steps"][place:place] = added
+    return story
+
+
+def _kinds(chance, theme, count):
+    weights = {name: each.weight for name, each in ACTIONS.items() if each.theme == theme}
+    return chance.choices(list(weights), weights.values(), k=count) if weights else []
+
+
+def _with_followers(chance, name):
+    followers = ACTIONS[name].then
+    return [name, *chance.choices(followers, k=chance.randint(0, 2) if followers else 0)]
+
+
+def _general_story(seed):
     chance = random.Random(seed)
-    kinds = chance.choices(list(ACTIONS), [each.weight for each in ACTIONS.values()], k=chance.randint(2, 4))
+    kinds = _kinds(chance, None, chance.randint(2, 4))
     # Most promises are about a rollout that is under way.
     opening = chance.choice([[], [], ["release"], ["bad_release"]])
     names = []
     for name in opening + kinds + chance.choices(kinds + opening, k=chance.randint(0, 2)):
-        followers = ACTIONS[name].then
-        names += [name, *chance.choices(followers, k=chance.randint(0, 2) if followers else 0)]
+        names += _with_followers(chance, name)
     wants = {}
     for name in names:
         wants |= _sometimes(chance, **{key: (0.9, values) for key, values in ACTIONS[name].wants.items()})

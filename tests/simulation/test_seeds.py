@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from tests.simulation.actors import THEMES
 from tests.simulation.stories import story_of
 from tests.support.paths import ROOT
 
@@ -19,6 +20,12 @@ def simulate(*arguments):
 
 def test_the_operator_keeps_its_promises():
     result = simulate("--seeds", SAMPLE)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+@pytest.mark.parametrize("theme", THEMES)
+def test_the_operator_keeps_its_promises_with(theme):
+    result = simulate("--seeds", "0:20", "--theme", theme)
     assert result.returncode == 0, result.stdout + result.stderr
 
 

@@ -1,10 +1,11 @@
 """Everything that happens to the operator. Importing an actor's module registers its actions."""
 
 from tests.simulation.actors import api_faults, autoscaler, drainers, failures, meddlers, owners, tenants
-from tests.simulation.actors.stage import ACTIONS, Stage
+from tests.simulation.actors.stage import ACTIONS, THEMES, Stage
 
 __all__ = [
     "ACTIONS",
+    "THEMES",
     "Stage",
     "api_faults",
     "autoscaler",

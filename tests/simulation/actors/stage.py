@@ -19,12 +19,24 @@ class Action(NamedTuple):
     wants: dict
     then: tuple
     choices: dict
+    theme: str | None
 
 
 ACTIONS = {}
+THEMES = {}
 
 
-def action(weight=1, wants=None, then=(), **choices):
+def theme(prepare):
+    """Registers a theme under the function's name: a feature that only the stories of that theme use.
+
+    The function gets a seed's general story and a generator, and sets what the feature needs in the story's
+    world and workload.
+    """
+    THEMES[prepare.__name__] = prepare
+    return prepare
+
+
+def action(weight=1, wants=None, then=(), theme=None, **choices):
     """Registers a step of stories, under the function's name.
 
     Each keyword gives the values that a story draws for that argument. The function's default is the plainest
@@ -33,10 +45,11 @@ def action(weight=1, wants=None, then=(), **choices):
 
     `wants` gives values to draw for settings of the workload or its first role that it is dull without.
     `then` names actions that often follow it. A refusal, say, matters only if something needs writing.
+    An action of a `theme` is drawn only for that theme's stories, and `wants` does not apply to it.
     """
 
     def register(act):
-        ACTIONS[act.__name__] = Action(act, weight, wants or {}, then, choices)
+        ACTIONS[act.__name__] = Action(act, weight, wants or {}, then, choices, theme)
         return act
 
     return register
