@@ -57,6 +57,8 @@ ROLE_SIZE = PREFIX + "role-size"
 PORTS = OWN_PREFIX + "ports"
 """On a pod: the allocated ports that it listens on or was told of, as JSON."""
 
+INCARNATION = OWN_PREFIX + "incarnation"
+"""On a pod: goes up by one with each rebuild of its instance."""
 INSTANCE_SIZE = OWN_PREFIX + "instance-size"
 """On a pod: how many pods its instance has when it is whole."""
 

@@ -11,6 +11,7 @@ from understudy.controllers.api.group import RoleBasedGroup
 from understudy.controllers.api.surge import Surge
 from understudy.controllers.finalizer import groups, orphans, surges, tally
 from understudy.controllers.shared.handover import WATCHED
+from understudy.controllers.shared.ownership import former_group
 from understudy.metrics.finalizer import FinalizerMetrics
 from understudy.runtime.context import Context
 from understudy.runtime.controller import Controller, Watch
@@ -31,7 +32,7 @@ def controllers(registry: CollectorRegistry, *, strategy: Strategy = "patch") ->
             undecodable=groups.let_go,
             watches=[
                 Watch(Pod, keys=groups.deleted_owner, when=groups.pod_matters),
-                Watch(Pod, keys=lambda _, pod: orphans.group_of_pod(pod)),
+                Watch(Pod, keys=lambda _, pod: former_group(pod)),
                 Watch(PodDisruptionBudget, keys=lambda _, pdb: orphans.group_of_budget(pdb), optional=True),
             ],
             conditions=[teardown.TERMINATING],

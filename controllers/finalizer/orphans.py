@@ -7,31 +7,25 @@ from understudy.controllers.api import labels
 from understudy.controllers.api.core import ControllerRevision, Pod, PodDisruptionBudget
 from understudy.controllers.api.group import RoleBasedGroup
 from understudy.controllers.api.surge import OWN_BUDGET
+from understudy.controllers.shared import retirement
+from understudy.controllers.shared.ownership import former_group
 from understudy.runtime.cache.store import Index
 from understudy.runtime.context import Context
-from understudy.runtime.objects import Key, Object
+from understudy.runtime.objects import Key
 from understudy.runtime.tasks import for_each
 
 _COLLECTOR_PATIENCE = timedelta(seconds=3)
 
 
-def _former_group(obj: Object) -> list[Key]:
-    name = None if obj.metadata.owner_references else obj.metadata.labels.get(labels.GROUP_NAME)
-    return [Key(obj.metadata.namespace, name)] if name else []
-
-
 def group_of_budget(budget: PodDisruptionBudget) -> list[Key]:
-    return _former_group(budget) if OWN_BUDGET in budget.metadata.labels else []
-
-
-def group_of_pod(pod: Pod) -> list[Key]:
-    """Another operator's pods have the same labels and gates, but none of our annotations."""
-    keys = _former_group(pod)
-    return keys if keys and any(key.startswith(labels.OWN_PREFIX) for key in pod.metadata.annotations) else []
+    meta = budget.metadata
+    name = meta.labels.get(labels.GROUP_NAME)
+    is_orphan = OWN_BUDGET in meta.labels and not meta.owner_references
+    return [Key(meta.namespace, name)] if name and is_orphan else []
 
 
 _BUDGETS = Index(PodDisruptionBudget, group_of_budget)
-_PODS = Index(Pod, group_of_pod)
+_PODS = Index(Pod, former_group)
 
 
 async def unblock_collector(ctx: Context, group: RoleBasedGroup) -> float | None:
@@ -74,5 +68,6 @@ async def open_gates(ctx: Context) -> None:
             changes = {"status": {"conditions": [{"type": gate, **state} for gate in shut]}}
             await ctx.client.patch(pod, changes, subresource="status", strategic=True)
 
-    running = (pods for pods in instances.values() if all(pod.containers_ready for pod in pods))
+    whole = (pods for pods in instances.values() if len(pods) >= retirement.size_of(pods))
+    running = (pods for pods in whole if all(pod.containers_ready for pod in pods))
     await for_each([pod for pods in running for pod in pods], open_gates_of)

@@ -22,8 +22,8 @@ from understudy.controllers.api.podgroup import PodGroup
 from understudy.controllers.api.policy import CoordinatedPolicy
 from understudy.controllers.api.profile import EngineRuntimeProfile
 from understudy.controllers.api.surge import OPT_IN, OWN_BUDGET, SPARE_FOR, Surge, is_draining
-from understudy.controllers.rbg import orphans
 from understudy.controllers.rbg.resolver import profile_names
+from understudy.controllers.shared.ownership import former_group
 from understudy.runtime.cache.reader import Cache
 from understudy.runtime.cache.store import Index
 from understudy.runtime.controller import Watch
@@ -73,7 +73,7 @@ def groups_of(pod: Pod) -> list[Key]:
     owner = pod.controller
     if owner and owner.kind == RoleBasedGroup.resource.kind:
         return [Key(pod.metadata.namespace, owner.name)]
-    return orphans.former_group(pod)
+    return former_group(pod)
 
 
 def group_matters(old: RoleBasedGroup, new: RoleBasedGroup) -> bool:

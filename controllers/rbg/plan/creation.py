@@ -107,7 +107,7 @@ def _order(
     spare_for: str,
     spare_of: str,
 ) -> None:
-    annotations = {marks.INCARNATION: str(incarnation), labels.INSTANCE_SIZE: str(len(blueprint.slots))}
+    annotations = {labels.INCARNATION: str(incarnation), labels.INSTANCE_SIZE: str(len(blueprint.slots))}
     spare_label = {}
     if spare_for:
         spare_label[SPARE_FOR], annotations[marks.SPARE_OF] = spare_for, spare_of

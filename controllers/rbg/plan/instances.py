@@ -44,7 +44,7 @@ class Instance:
         self.revisions = {revision_of(pod) for pod in current}
         self.revision = next(iter(self.revisions)) if len(self.revisions) == 1 else MIXED
         self.is_matched = any(labels.MATCHED_REVISION in pod.metadata.annotations for pod in current)
-        self.incarnation = max(marks.number(pod.metadata.annotations.get(marks.INCARNATION)) for pod in pods)
+        self.incarnation = max(marks.number(pod.metadata.annotations.get(labels.INCARNATION)) for pod in pods)
         self.created = max(to_seconds(pod.metadata.creation_timestamp) for pod in pods)
         cost = sum(marks.number(pod.metadata.annotations.get(marks.DELETION_COST)) for pod in pods)
         self.turn = (-self.ordinal, 0.0, name) if self.ordinal >= 0 else (cost, -self.created, name)

@@ -6,8 +6,6 @@ from understudy.controllers.api import labels
 from understudy.controllers.api.core import Pod
 from understudy.runtime.objects import Condition, Json
 
-INCARNATION = labels.OWN_PREFIX + "incarnation"
-"""Annotation: goes up by one with each rebuild of the pod's instance."""
 SPARE_OF = labels.OWN_PREFIX + "spare-of"
 """Annotation on a spare's pods: the instance that it stands in for."""
 DELETION_COST = "controller.kubernetes.io/instance-deletion-cost"

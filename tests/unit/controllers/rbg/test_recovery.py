@@ -6,7 +6,6 @@ import pytest
 
 from tests.support.groups import STATELESS, pod_template, role
 from understudy.controllers.api import labels
-from understudy.controllers.rbg.plan import marks
 from understudy.runtime.testing.pods import BEHAVIOUR
 
 FAILURES = {
@@ -36,7 +35,7 @@ async def test_a_failure_rebuilds_its_instance_once(harness, fake, failure, vict
     FAILURES[failure](fake, victim)
     await fake.advance(600)
     assert sorted(harness.written("create")) == FIRST and harness.is_true("Ready")
-    assert harness.pods[victim].metadata.annotations[marks.INCARNATION] == "1"
+    assert harness.pods[victim].metadata.annotations[labels.INCARNATION] == "1"
     assert victim in fake.events("ReCreateInstance")[0].message
     assert harness.operator.metric("understudy_instance_rebuilds_total", cause="failure") == 1
 
