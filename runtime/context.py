@@ -71,13 +71,15 @@ class Context:
         /,
         *,
         show: bool = False,
+        any_generation: bool = False,
         **extra_status: Any,
     ) -> T:
         """Writes one condition, if it changed, and returns the object as now stored.
 
         Any type but `Ready` stays absent until it is first true, or set with `show`. `extra_status` holds
         other fields of the status struct, written in the same request. Give the same ones every time:
-        None, or leaving one out, removes it.
+        None, or leaving one out, removes it. With `any_generation` the condition names no generation, so an
+        edit that leaves it as it is costs no write.
         """
         if type not in self._conditions:
             raise ValueError(f"controller {self.client.name} must list {type!r} in its `conditions`")
@@ -86,7 +88,7 @@ class Context:
             str(value),
             reason,
             message[: conditions.LONGEST_MESSAGE],
-            observed_generation=obj.metadata.generation,
+            observed_generation=0 if any_generation else obj.metadata.generation,
         )
         # An earlier write in this pass has made `obj` stale.
         latest = self.cache.get(obj.__class__, obj.key)

@@ -24,7 +24,13 @@ def definitions() -> list[Json]:
             RoleBasedGroup,
             short_names=["rbg"],
             starts_unobserved=True,
-            columns=[_READY, Column("Instances", ".status.readyInstances"), _STALLED, AGE],
+            columns=[
+                _READY,
+                Column("State", ".status.state"),
+                Column("Instances", ".status.readyInstances"),
+                _STALLED,
+                AGE,
+            ],
         ),
         definition(
             RoleBasedGroupSet,

@@ -1,15 +1,29 @@
 """A group's status: the counts that users read, and what the planner needs after a restart."""
 
 from datetime import datetime
+from enum import StrEnum
 
 from understudy.runtime.objects import Model, Status
 
 READY = "Ready"
 ROLLING_UPDATE = "RollingUpdateInProgress"
 STALLED = "Stalled"
+AVAILABLE = "Available"
 
 PROGRESS_DEADLINE = "understudy.dev/progress-deadline"
 """Annotation on a group: how long a role may make no progress before it is `Stalled`, such as `45m`."""
+
+
+class State(StrEnum):
+    SERVING = "Serving"
+    DEGRADED = "Degraded"
+    DOWN = "Down"
+    STARTING = "Starting"
+    ROLLING = "Rolling"
+    PAUSED = "Paused"
+    CANARY = "Canary"
+    SUSPENDED = "Suspended"
+    IDLE = "Idle"
 
 
 class Progress(Model, frozen=True):
@@ -54,6 +68,17 @@ class RoleStatus(Model, frozen=True):
     started: bool = False
     """The role's dependencies were ready once, and no longer hold it."""
     progress: Progress | None = None
+    starting_since: datetime | None = None
+    """Set while a new role, or one that was at zero, awaits its first ready instance, up to the deadline."""
+
+    @property
+    def down(self) -> bool:
+        """Whether it should serve, and has no ready instance."""
+        return bool(self.desired_replicas and not self.ready_replicas and not self.starting_since)
+
+    @property
+    def rolling(self) -> bool:
+        return self.progress is not None and self.progress.rollout
 
 
 class InstanceRecord(Model, frozen=True):
@@ -75,6 +100,8 @@ class GroupStatus(Status, frozen=True):
     observed_generation: int = 0
     observed_switches: dict[str, str] = {}
     """The annotations that were in force for this status. Editing one is no new generation."""
+    state: str = ""
+    """In a word: Serving, Degraded, Down, Starting, Rolling, Paused, Canary, Suspended or Idle."""
     role_statuses: tuple[RoleStatus, ...] = ()
     ready_instances: str = ""
     """Ready and desired instances by role, for `kubectl get`."""

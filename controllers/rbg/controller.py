@@ -9,7 +9,7 @@ from prometheus_client import CollectorRegistry
 
 from understudy.controllers.api.core import PODS_BY_NODE, Node, Pod
 from understudy.controllers.api.group import RoleBasedGroup
-from understudy.controllers.api.group_status import READY, ROLLING_UPDATE, STALLED
+from understudy.controllers.api.group_status import AVAILABLE, READY, ROLLING_UPDATE, STALLED
 from understudy.controllers.rbg import orphans, policies, tally, wakeups
 from understudy.controllers.rbg.apply.port_ledger import PortLedger
 from understudy.controllers.rbg.objects import gang
@@ -34,7 +34,7 @@ def controllers(
             groups.reconcile,
             when=wakeups.group_matters,
             watches=wakeups.watches(scheduler.kind),
-            conditions=[READY, ROLLING_UPDATE, STALLED],
+            conditions=[AVAILABLE, READY, ROLLING_UPDATE, STALLED],
             gone=groups.forget,
             term=groups.leading,
         ),

@@ -17,7 +17,7 @@ from understudy.controllers.api.core import (
     Service,
 )
 from understudy.controllers.api.group import RoleBasedGroup
-from understudy.controllers.api.group_status import READY, ROLLING_UPDATE, STALLED, GroupStatus
+from understudy.controllers.api.group_status import AVAILABLE, READY, ROLLING_UPDATE, STALLED, GroupStatus
 from understudy.controllers.api.podgroup import PodGroup
 from understudy.controllers.api.policy import CoordinatedPolicy
 from understudy.controllers.api.profile import EngineRuntimeProfile
@@ -84,8 +84,9 @@ def group_matters(old: RoleBasedGroup, new: RoleBasedGroup) -> bool:
 
 def _extent(status: GroupStatus) -> tuple[int, ...]:
     """None of these falls by a write of ours."""
-    ours = sum(each.type in (READY, ROLLING_UPDATE, STALLED) for each in status.conditions)
-    return status.observed_generation, ours, bool(status.role_statuses), bool(status.ready_instances)
+    ours = sum(each.type in (AVAILABLE, READY, ROLLING_UPDATE, STALLED) for each in status.conditions)
+    fields = status.role_statuses, status.ready_instances, status.state
+    return status.observed_generation, ours, *map(bool, fields)
 
 
 def _spec_changed(old: Object, new: Object) -> bool:

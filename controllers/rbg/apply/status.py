@@ -6,12 +6,15 @@ from msgspec.structs import replace
 
 from understudy.controllers.api.group import RoleBasedGroup
 from understudy.controllers.api.group_status import (
+    AVAILABLE,
     READY,
     ROLLING_UPDATE,
     STALLED,
     GroupStatus,
     InstanceRecord,
+    State,
 )
+from understudy.controllers.rbg.plan.milestones import milestone
 from understudy.controllers.rbg.plan.report import Report
 from understudy.controllers.shared.stalls import Stall, set_stalled
 from understudy.runtime.context import Context
@@ -21,6 +24,7 @@ FIRST_QUIET = 3.0
 LONGEST_QUIET = 8.0
 LONGEST_LAG = 20.0
 """Good news that changes no condition waits for a quiet spell, but never for longer than this."""
+_UNAVAILABLE = (State.DOWN, State.STARTING)
 _OUTDATED = {
     "Updating": "Pods of an old revision remain",  # naming the roles would cost a write as each finishes
     "Paused": "The rollout is paused in {}",
@@ -38,7 +42,8 @@ class StatusWriter:
 
     async def write(self, ctx: Context, group: RoleBasedGroup, report: Report) -> float | None:
         """Returns when to call again, if something is left unwritten."""
-        # Whoever waits for Ready or for the generation reads the other two next, so they go first.
+        # Whoever waits for Ready or for the generation reads the others next, so they go first.
+        await ctx.set_condition(group, AVAILABLE, *report.availability, show=True, any_generation=True)
         await _write_stalled(ctx, group, report.stall)
         if report.outdated:
             reason = max(report.outdated.values(), key=lambda each: each == "Updating")
@@ -79,6 +84,8 @@ class StatusWriter:
             if name not in ("conditions", "node_history")
         }
         await ctx.set_condition(group, READY, report.ready, report.reason, report.message, **extra_status)
+        if reached := milestone(group.status, report):
+            ctx.event(group, *reached)
         self._unwritten = None
 
 
@@ -97,10 +104,11 @@ def is_urgent(stored: GroupStatus, report: Report) -> bool:
     ready, wanted = stored.condition(READY), report.fields
     if ready is None or (ready.status, ready.reason) != (str(report.ready), report.reason):
         return True
-    if _decisions(stored) != _decisions(wanted):
+    is_recovering = stored.state in _UNAVAILABLE and wanted.state in (State.ROLLING, State.DEGRADED)
+    if _decisions(stored) != _decisions(wanted) or (stored.state != wanted.state and not is_recovering):
         return True
     for was, now in zip(stored.role_statuses, wanted.role_statuses, strict=True):
-        began = now.progress and now.progress.rollout and not (was.progress and was.progress.rollout)
+        began = (now.rolling and not was.rolling) or (now.down and not was.down)
         took = now.trial is not None and now.trial != was.trial
         if began or took or now.ready_replicas < was.ready_replicas:
             return True
@@ -123,5 +131,6 @@ def _shows_progress(stored: GroupStatus, report: Report) -> bool:
     return (
         (ready and ready.message) != report.message
         or (stored.role_statuses, stored.ready_instances) != (wanted.role_statuses, wanted.ready_instances)
+        or stored.state != wanted.state
         or any(record.revision for record in set(stored.instances).difference(wanted.instances))
     )

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from understudy.controllers.api.core import ConfigMap, ControllerRevision, Pod, Service
-from understudy.controllers.rbg.plan import gangs, node_history, progress, publishing, scale_down
+from understudy.controllers.rbg.plan import gangs, health, node_history, progress, publishing, scale_down
 from understudy.controllers.rbg.plan.model import Inputs, Plan, Subject, Verb, Write
 from understudy.controllers.rbg.plan.pods import plan_pods
 from understudy.controllers.rbg.plan.protection import Protection
@@ -37,7 +37,8 @@ def plan_group(inputs: Inputs, published: publishing.Published) -> Plan:
 
     doomed = {write.target.metadata.uid for write in plan.deletes if write.subject not in inputs.refused}
     plan.patches = [write for write in plan.patches if write.target.metadata.uid not in doomed]
-    _, problem = progress.deadline_of(inputs.group)
+    deadline, problem = progress.deadline_of(inputs.group)
+    health.note_starts(inputs, plan, deadline)
     plan.stalls += [problem] if problem else []
     return plan
 

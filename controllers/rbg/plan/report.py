@@ -9,6 +9,7 @@ from understudy.controllers.api import labels
 from understudy.controllers.api.group import RoleBasedGroup
 from understudy.controllers.api.group_status import STALLED, GroupStatus, InstanceRecord, RoleStatus
 from understudy.controllers.rbg.plan.group import keeps_pods_from_spec
+from understudy.controllers.rbg.plan.health import Availability, availability_of, state_of
 from understudy.controllers.rbg.plan.index import GroupInstances
 from understudy.controllers.rbg.plan.model import Plan, Subject, subject_of
 from understudy.controllers.shared.refusals import Refusal
@@ -25,6 +26,7 @@ class Report:
     message: str
     fields: GroupStatus
     """All but its conditions and node history."""
+    availability: Availability
     stall: Stall | None
     outdated: dict[str, str] | None
     """None leaves the rollout's condition as it is."""
@@ -59,6 +61,7 @@ def report_of(
     fields = GroupStatus(
         observed_generation=group.metadata.generation,
         observed_switches=labels.feature_annotations(group.metadata.annotations),
+        state=state_of(plan).value,
         role_statuses=tuple(plan.roles),
         ready_instances=", ".join(f"{r.name} {r.ready_replicas}/{r.desired_replicas}" for r in plan.roles),
         instances=_worth_storing(plan),
@@ -71,6 +74,7 @@ def report_of(
         reason=obstacles[0].reason if obstacles else reason,
         message="; ".join([*(each.message for each in obstacles[:1]), *plan.unready])[:LONGEST_MESSAGE],
         fields=fields,
+        availability=availability_of(plan),
         stall=_most_telling(stalls),
         outdated=plan.outdated or (None if is_creating else {}),
     )
@@ -79,14 +83,18 @@ def report_of(
 def plan_without_spec(group: RoleBasedGroup, instances: GroupInstances) -> Plan:
     """For a group none of whose specs has held up. It writes nothing, but the counts are true."""
     stored = [each for each in group.status.role_statuses if each.revision]
-    declared = (RoleStatus(role.name, 0, 0, 0, desired_replicas=role.replicas) for role in group.spec.roles)
+    created = group.metadata.creation_timestamp
+    declared = (
+        RoleStatus(role.name, 0, 0, 0, desired_replicas=role.replicas, starting_since=created)
+        for role in group.spec.roles
+    )
     plan = Plan(records={each.name: each for each in group.status.instances})
     for status in stored or declared:
         found = instances.of(status.name)
         counts = len(found.everyone), found.ready(found.everyone), len(found.on(status.revision))
-        plan.roles.append(
-            replace(status, replicas=counts[0], ready_replicas=counts[1], updated_replicas=counts[2])
-        )
+        status = replace(status, replicas=counts[0], ready_replicas=counts[1], updated_replicas=counts[2])
+        is_awaited = status.desired_replicas and not status.ready_replicas
+        plan.roles.append(status if is_awaited else replace(status, starting_since=None))
     return plan
 
 

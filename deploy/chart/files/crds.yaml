@@ -453,6 +453,10 @@ spec:
                   type: string
                 description: The annotations that were in force for this status. Editing
                   one is no new generation.
+              state:
+                type: string
+                description: 'In a word: Serving, Degraded, Down, Starting, Rolling,
+                  Paused, Canary, Suspended or Idle.'
               roleStatuses:
                 type: array
                 items:
@@ -535,6 +539,11 @@ spec:
                           description: False for a role's first start.
                       required:
                       - available
+                    startingSince:
+                      type: string
+                      format: date-time
+                      description: Set while a new role, or one that was at zero,
+                        awaits its first ready instance, up to the deadline.
                   required:
                   - name
                   - replicas
@@ -607,6 +616,9 @@ spec:
     - name: Ready
       type: string
       jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: State
+      type: string
+      jsonPath: .status.state
     - name: Instances
       type: string
       jsonPath: .status.readyInstances

@@ -62,7 +62,7 @@ _COUNTS = ("replicas", "readyReplicas", "updatedReplicas", "desiredReplicas")
 
 def _group_shortfalls(cluster, group, workload):
     true = {type for type in group.conditions if group.is_true(type)}
-    if true != {"Ready"} or not group.is_observed:
+    if true != {"Available", "Ready"} or not group.is_observed:
         yield f"{group.name} has the conditions { ({type: group.reason(type) for type in sorted(true)}) }"
     if bool(cluster.get(BUDGETS, f"{group.name}-understudy")) != bool(workload.annotated.get("opted_in")):
         yield f"the disruption budget of {group.name} does not follow its opt-in"

@@ -21,6 +21,8 @@ class Status(Check):
         elif said < ready and said < (sure := sum(map(self._surely_counts, instances))):
             message = f"{said} are said to be ready, and {sure} are"
             yield self._doubt("5-counts-too-few", role.title, message, _GOOD_NEWS)
+        if role.group.is_true("Available") and not ready and role.terms and role.replicas:
+            yield self._doubt("5-outage-unseen", role.title, "it has no ready instance, and is Available")
         if role.group.is_true("Ready"):
             yield from self._check_ready(role, ready)
         if adapter := self.cluster.get(ADAPTERS, f"{role.group.name}-{role.name}"):
@@ -48,6 +50,7 @@ class Status(Check):
             yield self._doubt("5-edit-unseen", group.name, "its status is of an older generation")
             return
         roles = [role for role in group.roles.values() if role.wanted]
+        yield from self._check_available(group, roles)
         is_ready, is_rolling = group.is_true("Ready"), group.is_true("RollingUpdateInProgress")
         if (is_rolling or not is_ready) and all(map(self._has_arrived, roles)):
             message = f"every role has arrived, and it says {group.reason('Ready')}, rolling: {is_rolling}"
@@ -55,6 +58,26 @@ class Status(Check):
             yield Doubt("5-arrival-unseen", group.name, message, patience, self.judge.refusals.excuse())
         if is_ready and not is_rolling and any(map(_is_outdated, roles)):
             yield self._doubt("5-rollout-unseen", group.name, "old pods remain, and it is not said to roll")
+
+    def _check_available(self, group, roles):
+        reason, state = group.reason("Available"), group.status.get("state")
+        if reason == "RoleDown" and state != "Down":
+            yield self._doubt("5-state-is-wrong", group.name, f"a role is down, and its state is {state}")
+        if group.is_true("Available") and state in ("Down", "Starting"):
+            message = f"it is Available, and its state is {state}"
+            yield self._doubt("5-state-is-wrong", group.name, message, _GOOD_NEWS)
+        kept = [role for role in group.roles.values() if role.terms]
+        if (
+            not group.is_true("Available")
+            and reason != "Suspended"
+            and roles
+            and all(map(self._serves, kept))
+        ):
+            yield self._doubt("5-false-outage", group.name, f"every role serves, and it says {reason}")
+
+    def _serves(self, role):
+        is_wanted = any(terms.replicas for terms in role.terms) or role.status.get("desiredReplicas")
+        return not is_wanted or any(map(self._surely_counts, role.instances.values()))
 
     def _has_arrived(self, role):
         instances, wanted = role.instances.values(), role.wanted

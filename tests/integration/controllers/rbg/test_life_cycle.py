@@ -67,7 +67,7 @@ async def test_creation_starts_the_router_last_and_costs_at_most_30_writes(new_t
     assert await shared.cost(tenant, None) <= 30
     at_router_start = next(state for state in pods.states() if any("router" in name for name in uids(state)))
     assert len(ready_instances(at_router_start, 2)) == 4
-    assert [each["type"] for each in group["status"]["conditions"]] == ["Ready"]
+    assert {each["type"] for each in group["status"]["conditions"]} == {"Available", "Ready"}
     assert "prefill 2/2, decode 2/2, router 1/1" in await tenant.kubectl("get", "rbg")
     await shared.wait()
     assert shared.ready_groups == len(await tenant.list(GROUPS, namespace=""))

@@ -10,7 +10,9 @@ from understudy.controllers.api.group import RoleBasedGroup
 from understudy.runtime.testing.pods import READY_DELAY
 
 
-@pytest.mark.parametrize("field", ["conditions", "roleStatuses", "readyInstances", "observedGeneration"])
+@pytest.mark.parametrize(
+    "field", ["conditions", "roleStatuses", "readyInstances", "state", "observedGeneration"]
+)
 async def test_a_status_field_that_is_deleted_by_hand_comes_back(harness, fake, field):
     await harness.apply(role(size=2))
     before = harness.uids()

@@ -91,8 +91,8 @@ async def test_a_group_is_stored_with_its_templates_whole_and_shown_by_role(new_
         {"type": "Ready", "status": "False"},
         {"type": "Stalled", "status": "True", "message": "why"},
     ]
-    status = {"readyInstances": "engine 0/1", "conditions": conditions}
+    status = {"state": "Down", "readyInstances": "engine 0/1", "conditions": conditions}
     await tenant.patch("rolebasedgroups/status", "demo", {"status": status})
     header, row = (line.split() for line in (await tenant.kubectl("get", "rbg")).splitlines())
-    assert header == ["NAME", "READY", "INSTANCES", "STALLED", "AGE"]
-    assert row[:-1] == ["demo", "False", "engine", "0/1", "why"]
+    assert header == ["NAME", "READY", "STATE", "INSTANCES", "STALLED", "AGE"]
+    assert row[:-1] == ["demo", "False", "Down", "engine", "0/1", "why"]
