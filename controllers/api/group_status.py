@@ -73,7 +73,7 @@ class RoleStatus(Model, frozen=True):
 
     @property
     def down(self) -> bool:
-        """Whether it should serve, and has no ready instance."""
+        """Whether it should serve, and has no ready instance. It means nothing in a suspended group."""
         return bool(self.desired_replicas and not self.ready_replicas and not self.starting_since)
 
     @property

@@ -61,7 +61,7 @@ def report_of(
     fields = GroupStatus(
         observed_generation=group.metadata.generation,
         observed_switches=labels.feature_annotations(group.metadata.annotations),
-        state=state_of(plan).value,
+        state=state_of(group, plan).value,
         role_statuses=tuple(plan.roles),
         ready_instances=", ".join(f"{r.name} {r.ready_replicas}/{r.desired_replicas}" for r in plan.roles),
         instances=_worth_storing(plan),
@@ -74,7 +74,7 @@ def report_of(
         reason=obstacles[0].reason if obstacles else reason,
         message="; ".join([*(each.message for each in obstacles[:1]), *plan.unready])[:LONGEST_MESSAGE],
         fields=fields,
-        availability=availability_of(plan),
+        availability=availability_of(group, plan),
         stall=_most_telling(stalls),
         outdated=plan.outdated or (None if is_creating else {}),
     )
