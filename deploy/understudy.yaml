@@ -123,7 +123,7 @@ rules:
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [workloads.x-k8s.io]
     resources: [rolebasedgroupwarmups]
-    verbs: [get, list, watch, delete]
+    verbs: [get, list, watch, create, delete]
   - apiGroups: [workloads.x-k8s.io]
     resources: [rolebasedgroupsets, coordinatedpolicies]
     verbs: [get, list, watch]

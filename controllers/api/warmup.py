@@ -6,11 +6,18 @@ from typing import Annotated, ClassVar
 from msgspec import Meta
 
 from understudy.controllers.api.group import API_VERSION, MAX_ROLES
+from understudy.controllers.api.labels import OWN_PREFIX
 from understudy.runtime.objects import Json, Model, Object, Resource, Status
 from understudy.runtime.schema import Count, Positive, Rule, Text
 
 COMPLETED = "Completed"
 FAILED = "Failed"
+PRE_PULL = OWN_PREFIX + "pre-pull"
+"""On a group: with `"true"`, a rollout begins only once warmups have pulled its new images."""
+
+# A waiting container's reasons.
+PULL_IS_RETRIED = ("ErrImagePull", "ImagePullBackOff")
+PULL_IS_IMPOSSIBLE = ("InvalidImageName", "ErrImageNeverPull")
 
 
 class SecretName(Model, frozen=True):
@@ -20,6 +27,8 @@ class SecretName(Model, frozen=True):
 class ImagePreload(Model, frozen=True):
     images: Annotated[tuple[Text, ...], Meta(min_length=1)]
     pull_secrets: tuple[SecretName, ...] = ()
+    service_account_name: str = ""
+    """A service account whose pull secrets to use. It is ignored on a node that has a customized action."""
 
 
 class CustomizedAction(Model, frozen=True):
@@ -95,6 +104,11 @@ class NodeRecord(Model, frozen=True):
     cause: str = ""
     """Why the last attempt failed."""
     retry_at: datetime | None = None
+
+    @property
+    def cannot_pull(self) -> bool:
+        """The last attempt failed for its image, and not for its pod."""
+        return self.cause.startswith(PULL_IS_RETRIED + PULL_IS_IMPOSSIBLE)
 
 
 class WarmupStatus(Status, frozen=True):

@@ -151,6 +151,8 @@ class GroupReconciler:
             self._shared.metrics.rebuilds.labels("eviction" if evicted else "failure").inc()
             ctx.event(accepted.group, "ReCreateInstance", f"Rebuilding {instance}, since {cause}")
             ctx.log.info("rebuilding instance", instance=instance, cause=cause)
+        for warning in plan.warnings:
+            ctx.event(accepted.group, *warning, warning=True)
         _warn_of_lost_adapters(ctx, accepted)
 
     def _end_pass(self, ctx: Context, plan: Plan, reported: Iterable[Subject]) -> float | None:

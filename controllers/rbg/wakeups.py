@@ -22,6 +22,7 @@ from understudy.controllers.api.podgroup import PodGroup
 from understudy.controllers.api.policy import CoordinatedPolicy
 from understudy.controllers.api.profile import EngineRuntimeProfile
 from understudy.controllers.api.surge import OPT_IN, OWN_BUDGET, SPARE_FOR, Surge, is_draining
+from understudy.controllers.api.warmup import Warmup
 from understudy.controllers.rbg.resolver import profile_names
 from understudy.controllers.shared.ownership import former_group
 from understudy.runtime.cache.reader import Cache
@@ -58,6 +59,7 @@ def watches(pod_group: type[PodGroup]) -> list[Watch[Any]]:
         ),
         Watch(ScalingAdapter, keys=lambda cache, each: (each.group_key,), when=_spec_changed, optional=True),
         Watch(CoordinatedPolicy, keys=lambda cache, each: (each.key,), when=_spec_changed, optional=True),
+        Watch(Warmup, keys=_labelled_group, optional=True),
         Watch(Surge, keys=_group_of_surge, when=_request_changed, optional=True),
         Watch(PodDisruptionBudget, keys=_groups_under_budget, when=_budget_changed, optional=True),
         Watch(PersistentVolumeClaim, keys=lambda cache, claim: (), optional=True),

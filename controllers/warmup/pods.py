@@ -8,7 +8,7 @@ from understudy.controllers.api import labels
 from understudy.controllers.api.core import ContainerStatus, Pod
 from understudy.controllers.api.digests import digest
 from understudy.controllers.api.names import MAX_DNS_LABEL
-from understudy.controllers.api.warmup import Actions, Warmup
+from understudy.controllers.api.warmup import PULL_IS_IMPOSSIBLE, PULL_IS_RETRIED, Actions, Warmup
 from understudy.runtime.objects import Json
 
 ATTEMPT_TIMEOUT = timedelta(minutes=10)
@@ -17,8 +17,7 @@ ATTEMPT_TIMEOUT = timedelta(minutes=10)
 _PRELOAD = "image-preload-"
 # The kubelet gives these only once the image is on the node.
 _PULLED = frozenset({"CreateContainerError", "CreateContainerConfigError", "RunContainerError"})
-_KUBELET_RETRIES = _PULLED | {"ErrImagePull", "ImagePullBackOff"}
-_NEVER_STARTS = frozenset({"InvalidImageName", "ErrImageNeverPull"})
+_CANNOT_START = _PULLED.union(PULL_IS_RETRIED, PULL_IS_IMPOSSIBLE)
 # Enough for a namespace that enforces the restricted Pod Security Standard.
 _UNPRIVILEGED = {
     "allowPrivilegeEscalation": False,
@@ -41,6 +40,7 @@ class Work(NamedTuple):
     clashes: list[str]
     """The names of volumes that were defined in two ways. The first way is used."""
     digest: str
+    service_account: str = ""
 
 
 class AttemptState(NamedTuple):
@@ -66,7 +66,8 @@ def merge(actions: Iterable[Actions]) -> Work:
         _distinct(container | {"name": ""} for custom in customs for container in custom.containers),
         list(volumes.values()),
     )
-    return Work(*contents, clashes, digest(contents))
+    account = "" if customs else max((each.service_account_name for each in preloads), default="")
+    return Work(*contents, clashes, digest((*contents, account) if account else contents), account)
 
 
 def pod_name(warmup: Warmup, node: str, work: Work, attempt: int) -> str:
@@ -112,6 +113,7 @@ def pod(warmup: Warmup, node: str, work: Work, attempt: int) -> Json:
             "containers": preloads + customs,
             "volumes": work.volumes,
             **({} if customs else {"automountServiceAccountToken": False}),
+            **({"serviceAccountName": work.service_account} if work.service_account else {}),
         },
     }
 
@@ -131,9 +133,9 @@ def state_of(pod: Pod, now: datetime) -> AttemptState:
         return AttemptState(failed=True, why=pod.status.message or pod.status.reason or "the pod failed")
     for container in remaining:
         waiting = container.state.waiting
-        if waiting and waiting.reason in _KUBELET_RETRIES | _NEVER_STARTS:
+        if waiting and waiting.reason in _CANNOT_START:
             why = f"{waiting.reason} for {container.image}"
-            return AttemptState(failed=timed_out or waiting.reason in _NEVER_STARTS, why=why)
+            return AttemptState(failed=timed_out or waiting.reason in PULL_IS_IMPOSSIBLE, why=why)
     scheduled = pod.status.condition("PodScheduled")
     if scheduled and scheduled.status == "False":
         return AttemptState(failed=timed_out, why=f"unschedulable: {scheduled.message}")

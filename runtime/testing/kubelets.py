@@ -14,6 +14,7 @@ import msgspec
 from understudy.runtime.objects import Json
 from understudy.runtime.testing import pods
 from understudy.runtime.testing.api import Api, ApiError
+from understudy.runtime.testing.images import ImageCache
 
 TOKEN_VARIABLE = "KUBELET_TOKEN"
 OWN_KUBELET = "sim.understudy.dev/own-kubelet"
@@ -30,6 +31,7 @@ class Kubelets:
         self._nodes: dict[str, Json] = {}
         self._pods: dict[str, tuple[str, bytes]] = {}
         """By UID, the node's name and the pod. Encoded, because a dict is several times the size."""
+        self._images = ImageCache()
         self._queued: set[str] = set()
         self._enqueue, self._queue = anyio.create_memory_object_stream[str](math.inf)
 
@@ -91,7 +93,7 @@ class Kubelets:
         if node_name not in self._nodes:
             return
         pod = msgspec.json.decode(encoded)
-        step = pods.next_step(pod, self._nodes[node_name], datetime.now(UTC))
+        step = pods.next_step(pod, self._nodes[node_name], datetime.now(UTC), self._images)
         path = await self._api.path("pods", pod["metadata"]["name"], pod["metadata"]["namespace"])
         if step.again_in is not None:
             self._wake_in(step.again_in, uid)

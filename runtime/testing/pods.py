@@ -1,4 +1,4 @@
-"""What a simulated kubelet does next with a pod. Pure, so the local and the fake cluster share it.
+"""What a simulated kubelet does next with a pod. No I/O, so the local and the fake cluster share it.
 
 Nothing runs. A container's `Behaviour` comes from the pod's annotation, else from a word in its image's
 name (`engine:never-ready`), else from the node's annotation. Delays come from the pod, else the node.
@@ -12,6 +12,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from understudy.runtime.objects import Json
+from understudy.runtime.testing.images import PULL_DELAY, ImageCache
 
 BEHAVIOUR = "sim.understudy.dev/behaviour"
 READY_DELAY = "sim.understudy.dev/ready-delay"
@@ -54,7 +55,7 @@ def node_metadata(name: str, labels: Mapping[str, str], ready_delay: float, stop
     }
 
 
-def next_step(pod: Json, node: Json | None, now: datetime) -> Step:
+def next_step(pod: Json, node: Json | None, now: datetime, images: ImageCache | None = None) -> Step:
     """`node` gives defaults, and nothing happens on one that is not Ready. None is a healthy plain node."""
     if node is not None and not is_ready(node):
         return Step()
@@ -74,7 +75,14 @@ def next_step(pod: Json, node: Json | None, now: datetime) -> Step:
         before = {container["name"]: container for container in old.get(reported, ())}
         for container in pod["spec"].get(declared, ()):
             is_init = declared == "initContainers" and container.get("restartPolicy") != "Always"
-            after, wait = _next_container(pod, node, container, before.get(container["name"]), is_init, now)
+            earlier, wait = before.get(container["name"]), 0.0
+            has_image = earlier and earlier["imageID"] and earlier["image"] == container["image"]
+            if node and images and not has_image:
+                wait = images.pull(node, container["image"], _seconds(PULL_DELAY, pod, node), now.timestamp())
+            if wait:
+                after = _without_image(container, earlier, "ContainerCreating")
+            else:
+                after, wait = _next_container(pod, node, container, earlier, is_init, now)
             before[container["name"]] = after
             if wait > 0:
                 waits.append(wait)
@@ -161,8 +169,7 @@ def _next_container(
         return old, 0
     behaviour = _behaviour(pod, node, image)
     if behaviour is Behaviour.UNPULLABLE:
-        pulling = {"imageID": "", "restartCount": 0, "lastState": {}, **(old or {}), "name": name}
-        return _not_running(pulling | {"image": image}, {"waiting": {"reason": "ImagePullBackOff"}}), 0
+        return _without_image(container, old, "ImagePullBackOff") | {"image": image}, 0
 
     current = old
     if current is None or current["image"] != image or "containerID" not in current:
@@ -182,6 +189,12 @@ def _next_container(
     if "waiting" in current["state"]:
         current = _started(pod, name, image, current, now, exit_code=1)
     return current | {"ready": behaviour is Behaviour.RUN}, 0
+
+
+def _without_image(container: Json, old: Json | None, reason: str) -> Json:
+    """A kubelet stops the old container before it pulls the new image."""
+    first = {"name": container["name"], "image": container["image"], "imageID": "", "restartCount": 0}
+    return _not_running(first | {"lastState": {}} | (old or {}), {"waiting": {"reason": reason}})
 
 
 def _started(pod: Json, name: str, image: str, old: Json | None, now: datetime, *, exit_code: int) -> Json:

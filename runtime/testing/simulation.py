@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from understudy.runtime.objects import Json
 from understudy.runtime.testing import pods
 from understudy.runtime.testing.api import Api, ApiError
+from understudy.runtime.testing.images import PULL_DELAY
 from understudy.runtime.testing.waiting import eventually
 
 _UNREACHABLE = "node.kubernetes.io/unreachable"
@@ -43,12 +44,14 @@ class Simulation:
         behaviour: str | None = None,
         ready_delay: float | None = None,
         stop_delay: float | None = None,
+        pull_delay: float | None = None,
     ) -> None:
         """Changes how one pod behaves from now on, or all those of one node."""
         settings = {
             pods.BEHAVIOUR: behaviour and pods.Behaviour(behaviour),
             pods.READY_DELAY: ready_delay,
             pods.STOP_DELAY: stop_delay,
+            PULL_DELAY: pull_delay,
         }
         annotations = {key: str(value) for key, value in settings.items() if value is not None}
         await self._api.patch(kind, name, {"metadata": {"annotations": annotations}})

@@ -167,6 +167,10 @@ CASES = {
         story(BAD, b={"needs": "a"}, policy=MATCHING),
         misreading('"dependencies":["a"]', '"dependencies":[]'),
     ),
+    "pull-costs-an-instance": (
+        story({"do": "release_image", "image": "unpullable"}, pre_pull=True) | {"world": {"pull": 8}},
+        misreading("/pre-pull", "/other"),
+    ),
     "not-one-repair": (story(a={"size": 2}, ending="delete"), misreading(REBUILT, "None")),
     "does-not-converge": (story(RELEASED), misreading('"paused":false', '"paused":true')),
 }

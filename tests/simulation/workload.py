@@ -10,6 +10,7 @@ from understudy.controllers.api.digests import digest
 from understudy.controllers.api.group import API_VERSION
 from understudy.controllers.api.group_status import PROGRESS_DEADLINE
 from understudy.controllers.api.surge import OPT_IN
+from understudy.controllers.api.warmup import PRE_PULL
 
 NAME = "g"
 RELEASE = "sim.understudy.dev/release"
@@ -143,10 +144,11 @@ class Workload:
         return _object("RoleBasedGroupSet", spec, {})
 
 
-def group_manifest(roles, *, gang=False, opted_in=False, deadline=0):
+def group_manifest(roles, *, gang=False, opted_in=False, deadline=0, pre_pull=False):
     annotations = {
         labels.GANG: gang and "true",
         OPT_IN: opted_in and "enabled",
+        PRE_PULL: pre_pull and "true",
         PROGRESS_DEADLINE: deadline and f"{deadline}s",
     }
     spec = {"roles": [_role(name, role, roles) for name, role in roles.items()]}

@@ -98,6 +98,8 @@ class Writer:
             body, role = maker_for(order.blueprint).pod(order, ports), order.blueprint.role
             if role in steered:
                 affinity.steer(body, steered[role], plan.hostnames.get(order.name, ()))
+            elif warm := plan.warm_hostnames.get(role):
+                affinity.prefer(body, warm)
             if role in plan.movable_roles and (draining := ctx.cache.find(DRAINING_NODES, True)):
                 affinity.avoid(body, draining, strictly=SPARE_FOR in order.labels)
             if role in plan.gang_roles:

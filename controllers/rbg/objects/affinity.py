@@ -82,6 +82,10 @@ def steer(pod: Json, role: Role, hostnames: Sequence[str]) -> None:
         _require(_node_affinity(pod), required)
 
 
+def prefer(pod: Json, hostnames: Sequence[str]) -> None:
+    _prefer(_node_affinity(pod), {"key": labels.HOSTNAME, "operator": "In", "values": list(hostnames)})
+
+
 def avoid(pod: Json, draining: Sequence[Node], *, strictly: bool) -> None:
     """Keeps a pod off the draining nodes whose marks it tolerates.
 

@@ -64,9 +64,7 @@ class PodMaker:
     def pod(self, order: PodOrder, ports: Ports = MappingProxyType({})) -> Json:
         """The caller may change its labels, its annotations and the top of its spec. The rest is shared."""
         blueprint, slot = self._blueprint, order.slot
-        if slot.component not in self._prototypes:
-            self._prototypes[slot.component] = self._prototype(blueprint.parts[slot.component])
-        prototype = self._prototypes[slot.component]
+        prototype = self.prototype(slot.component)
         identity = {labels.INSTANCE_NAME: order.instance, labels.COMPONENT_ID: str(slot.id)}
         if blueprint.stateful:
             identity[labels.INSTANCE_INDEX] = str(order.ordinal)
@@ -99,7 +97,13 @@ class PodMaker:
             self._wire(pod, part, order, ports)
         return pod
 
-    def _prototype(self, part: Part) -> Json:
+    def prototype(self, component: str) -> Json:
+        """What all pods of that component share."""
+        if component not in self._prototypes:
+            self._prototypes[component] = self._make_prototype(self._blueprint.parts[component])
+        return self._prototypes[component]
+
+    def _make_prototype(self, part: Part) -> Json:
         blueprint = self._blueprint
         metadata, spec = without_nulls(part.metadata), without_nulls(part.template["spec"])
         size = len(blueprint.slots) if blueprint.pattern == "leaderWorker" else part.size

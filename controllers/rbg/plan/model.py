@@ -160,6 +160,8 @@ class Plan:
     """Those that can surge. Their new pods avoid draining nodes."""
     hostnames: dict[str, list[str]] = field(default_factory=dict)
     """By the name of a new pod: the nodes that in-place scheduling steers it to."""
+    warm_hostnames: dict[str, list[str]] = field(default_factory=dict)
+    """By role: nodes that have its new images. The scheduler's own liking for those is easily outweighed."""
     postponed: dict[str, int] = field(default_factory=dict)
     """By role: how many missing pods are left for later passes, to bound the cost of this one."""
 
@@ -174,6 +176,8 @@ class Plan:
     outdated: dict[str, str] = field(default_factory=dict)
     """For each role that has pods of an old revision: Updating, Paused or Partitioned."""
     stalls: list[Stall] = field(default_factory=list)
+    warnings: list[Stall] = field(default_factory=list)
+    """For Events: what a person should know, but need not act on."""
 
     stopping: set[str] = field(default_factory=set)
     replacements: dict[str, tuple[int, float]] = field(default_factory=dict)

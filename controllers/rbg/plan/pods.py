@@ -6,7 +6,15 @@ from understudy.controllers.api.core import ConfigMap
 from understudy.controllers.api.group import Role
 from understudy.controllers.api.group_status import RoleStatus
 from understudy.controllers.api.policy import PolicyRule, rules_in_force
-from understudy.controllers.rbg.plan import coordination, gates, matching, progress, recovery, shortage
+from understudy.controllers.rbg.plan import (
+    coordination,
+    gates,
+    matching,
+    prepull,
+    progress,
+    recovery,
+    shortage,
+)
 from understudy.controllers.rbg.plan.drains import Spares
 from understudy.controllers.rbg.plan.model import Drain, Inputs, Plan
 from understudy.controllers.rbg.plan.role import QUIET_SECONDS, RolePlan, stop
@@ -40,10 +48,12 @@ def plan_pods(inputs: Inputs, drains: Sequence[Drain], unsupported: Mapping[str,
     listings = ConfigMap.resource.kind, inputs.scheduler.kind.resource.kind
     stay_old = paused | {name for name, kinds in unsupported.items() if not set(kinds) <= set(listings)}
     paused.update(unsupported)
+    pulls = prepull.plan_pulls(inputs, plan, previous)
+    pulling = {name for name, pull in pulls.items() if pull.awaited}
     matches = matching.matches_in_force(inputs)
     for names in matches:
         matching.share_partition(names, budgets, previous, inputs)
-        for held in (paused, stay_old):
+        for held in (paused, stay_old, pulling):
             held.update(() if held.isdisjoint(names) else names)
 
     planned = (
@@ -54,8 +64,9 @@ def plan_pods(inputs: Inputs, drains: Sequence[Drain], unsupported: Mapping[str,
             inputs,
             plan,
             drains=drains,
-            paused=name in paused,
-            stays_old=name in stay_old,
+            paused=name in paused or name in pulling,
+            stays_old=name in stay_old or name in pulling,
+            awaits_images=name in pulling and name not in paused,
         )
         for name in started
     )
@@ -69,6 +80,8 @@ def plan_pods(inputs: Inputs, drains: Sequence[Drain], unsupported: Mapping[str,
         recovery.forget(role)
         if role.name in unsupported and layout.rollout.pending and not role.spec.rolling_update.paused:
             role.notes.append(f"its rollout waits until its {unsupported[role.name][-1]} can be written")
+        if pull := pulls.get(role.name):
+            prepull.conclude(role, pull, has_pending=bool(layout.rollout.pending))
         progress.report(role, layout.rollout)
 
     for name in filter(blockers.get, roles):

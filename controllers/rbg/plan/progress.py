@@ -57,9 +57,10 @@ def report(role: RolePlan, rollout: Rollout) -> None:
             progress=progress,
         )
     )
+    paused = role.paused and not role.awaits_images
     if len(role.updated) < len(role.instances):
         held = rollout.old and not rollout.pending and role.budget.partition
-        plan.outdated[role.name] = "Paused" if role.paused else "Partitioned" if held else "Updating"
+        plan.outdated[role.name] = "Paused" if paused else "Partitioned" if held else "Updating"
     _wake_for_instances(role)
     _report_stuck_pods(role)
     if rollout.needs_extra:
@@ -68,7 +69,7 @@ def report(role: RolePlan, rollout: Rollout) -> None:
     if progress and progress.since:
         _check_deadline(role, to_seconds(progress.since))
 
-    rolling = rollout.active and not arrived and not role.paused
+    rolling = rollout.active and not arrived and not paused
     plan.rolling |= rolling
     if rolling and rollout.waits_for_policy:
         role.notes.append(f"the CoordinatedPolicy holds it in step with {rollout.paced_by}")

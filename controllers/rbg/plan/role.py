@@ -39,6 +39,7 @@ class RolePlan:
         drains: Sequence[Drain],
         paused: bool,
         stays_old: bool,
+        awaits_images: bool = False,
     ) -> None:
         self.spec = spec
         self.name = spec.name
@@ -54,6 +55,8 @@ class RolePlan:
         """No further instance is taken for the rollout."""
         self.stays_old = stays_old
         """Nor does one that starts anyway get the role's revision."""
+        self.awaits_images = awaits_images
+        """It is paused only for a pre-pull, so its rollout counts as under way."""
         self.rebuilds_whole = spec.restart.type != "None"
         self.drains = [drain for drain in drains if drain.role == spec.name]
 

@@ -1640,6 +1640,10 @@ spec:
                               minLength: 1
                           required:
                           - name
+                      serviceAccountName:
+                        type: string
+                        description: A service account whose pull secrets to use.
+                          It is ignored on a node that has a customized action.
                     required:
                     - images
                   customizedAction:
@@ -1704,6 +1708,11 @@ spec:
                                     minLength: 1
                                 required:
                                 - name
+                            serviceAccountName:
+                              type: string
+                              description: A service account whose pull secrets to
+                                use. It is ignored on a node that has a customized
+                                action.
                           required:
                           - images
                         customizedAction:

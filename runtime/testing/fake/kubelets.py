@@ -12,6 +12,7 @@ from understudy.runtime.testing.fake.filters import selector_matches
 from understudy.runtime.testing.fake.kinds import NODE, POD
 from understudy.runtime.testing.fake.registry import Write
 from understudy.runtime.testing.fake.storage import Change, Stored
+from understudy.runtime.testing.images import ImageCache
 
 _STATUS = Write("kubelet", "status")
 _UNSCHEDULABLE = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
@@ -28,6 +29,7 @@ class Kubelets:
         self._registry = api.registry
         self._due: dict[Key, float] = {}
         self._load: Counter[str] = Counter()
+        self._images = ImageCache()
         self._wake = anyio.Event()
         for pod in api.storage.list(POD):
             self._observe(Change(0, None, pod))
@@ -58,7 +60,7 @@ class Kubelets:
             if not (pod.deleting or pod.body["spec"].get("schedulingGates")):
                 self._schedule(pod)
         elif node := self._api.storage.get(NODE, Key("", node_name)):
-            step = pods.next_step(pod.body, node.body, self._registry.clock.now())
+            step = pods.next_step(pod.body, node.body, self._registry.clock.now(), self._images)
             if step.again_in is not None:
                 self._due[pod.key] = anyio.current_time() + step.again_in
             if step.delete:

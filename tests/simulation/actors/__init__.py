@@ -1,6 +1,15 @@
 """Everything that happens to the operator. Importing an actor's module registers its actions."""
 
-from tests.simulation.actors import api_faults, autoscaler, drainers, failures, meddlers, owners, tenants
+from tests.simulation.actors import (
+    api_faults,
+    autoscaler,
+    drainers,
+    failures,
+    meddlers,
+    owners,
+    pre_pull,
+    tenants,
+)
 from tests.simulation.actors.stage import ACTIONS, THEMES, Stage
 
 __all__ = [
@@ -13,5 +22,6 @@ __all__ = [
     "failures",
     "meddlers",
     "owners",
+    "pre_pull",
     "tenants",
 ]

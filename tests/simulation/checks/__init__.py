@@ -6,10 +6,24 @@ from tests.simulation.checks.load import Load
 from tests.simulation.checks.matching import Matching
 from tests.simulation.checks.order import Order
 from tests.simulation.checks.pacing import Pacing
+from tests.simulation.checks.pre_pull import PrePull
 from tests.simulation.checks.releases import Releases
 from tests.simulation.checks.sets import Sets
 from tests.simulation.checks.status import Status
 from tests.simulation.checks.stops import Stops
 from tests.simulation.checks.traffic import Traffic
 
-CHECKS = (Releases, Availability, Healing, Traffic, Status, Load, Sets, Pacing, Order, Stops, Matching)
+CHECKS = (
+    Releases,
+    Availability,
+    Healing,
+    Traffic,
+    Status,
+    Load,
+    Sets,
+    Pacing,
+    Order,
+    Stops,
+    Matching,
+    PrePull,
+)

@@ -28,6 +28,8 @@ def _shortfalls(judge, workload):
             yield from _group_shortfalls(cluster, group, workload)
     if stored and not is_true(stored, "Ready"):
         yield f"the {stored.kind.resource.kind} is not Ready"
+    for warmup in cluster.list("rolebasedgroupwarmups"):
+        yield f"the warmup {warmup.key.name} is left over"
     for surge in cluster.list("surges"):
         if (phase := surge.body.get("status", {}).get("phase")) not in FINISHED or surge.deleting:
             yield f"the Surge {surge.key.name} is {phase}"

@@ -2,6 +2,7 @@
 
 from tests.simulation.world.cluster import is_finished, node_of
 from understudy.runtime.testing import pods
+from understudy.runtime.testing.images import ImageCache
 
 
 class Kubelets:
@@ -12,6 +13,7 @@ class Kubelets:
         """The UIDs of the pods that something other than the operator has disturbed."""
         self._cluster = cluster
         self._lag = lag
+        self._images = ImageCache()
         self._failing_probes = set()
         self._is_reporting = False
         cluster.on("pods", self._pod_changed)
@@ -72,7 +74,9 @@ class Kubelets:
         body = pod.body
         if pod.meta["uid"] in self._failing_probes:
             body = pod.with_meta(annotations={pods.BEHAVIOUR: pods.Behaviour.NEVER_READY}).body
-        step = pods.next_step(body, cluster.get("nodes", node_of(pod)).body, cluster.clock.now())
+        step = pods.next_step(
+            body, cluster.get("nodes", node_of(pod)).body, cluster.clock.now(), self._images
+        )
         if step.again_in is not None:
             cluster.later(step.again_in, self._wake, key)
         if step.delete:

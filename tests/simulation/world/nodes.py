@@ -4,6 +4,7 @@ from tests.simulation.world.cluster import is_true
 from understudy.runtime.testing import pods
 from understudy.runtime.testing.fake.kinds import NODE
 from understudy.runtime.testing.fake.registry import Write
+from understudy.runtime.testing.images import PULL_DELAY
 
 GPU = "nvidia.com/gpu"
 UNREACHABLE = "node.kubernetes.io/unreachable"
@@ -14,10 +15,10 @@ ORPHAN_QUARANTINE = 40
 
 
 class Nodes:
-    def __init__(self, cluster, kubelets, *, start, stop, noticed_after):
+    def __init__(self, cluster, kubelets, *, start, stop, pull, noticed_after):
         self._cluster = cluster
         self._kubelets = kubelets
-        self._delays = start, stop
+        self._delays = start, stop, pull
         self._noticed_after = noticed_after
         self._added = 0
         self._outages = {}
@@ -28,8 +29,9 @@ class Nodes:
 
     def add(self, gpus):
         # No two nodes are equally fast, or the pods of an instance would always change together.
-        start, stop = (delay * (1 + self._added % 4 / 5) for delay in self._delays)
+        start, stop, pull = (delay * (1 + self._added % 4 / 5) for delay in self._delays)
         metadata = pods.node_metadata(f"n{self._added}", {}, start, stop)
+        metadata["annotations"][PULL_DELAY] = str(pull)
         status = {
             "allocatable": pods.ROOM_FOR_ANYTHING | {GPU: str(gpus)},
             "conditions": [self._ready("True")],

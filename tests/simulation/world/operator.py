@@ -22,7 +22,7 @@ NO_ANSWER = 0
 
 
 class Operator:
-    def __init__(self, cluster, admission, webhook=False):
+    def __init__(self, cluster, admission, webhook=False, *, warmups=False):
         self.up_since = math.inf
         """Infinite while it is down."""
         self.answered = deque()
@@ -42,6 +42,7 @@ class Operator:
         self.cluster = cluster
         self.admission = admission
         self.webhook = webhook
+        self._controllers = (*CONTROLLERS, "warmup") if warmups else CONTROLLERS
         self._connection = None
         self._has_ended = False
         self._tasks = []
@@ -75,7 +76,7 @@ class Operator:
         services = [serving_evictions(self.cluster.server, surge.signer)] if self.webhook else []
         controllers = [
             replace(each, reconcile=self._watched(each, each.reconcile), gone=self._watched(each, each.gone))
-            for each in catalog.build(registry, catalog.Options(surge=surge), names=CONTROLLERS)
+            for each in catalog.build(registry, catalog.Options(surge=surge), names=self._controllers)
         ]
         try:
             with connection.scope:

@@ -18,19 +18,23 @@ class World:
         gpus=16,
         start=2,
         stop=1,
+        pull=0,
         lag=0.05,
         noticed_after=5,
         webhook=False,
         packs=False,
     ):
-        """`gpus` is for each node. The rest are seconds: to start a container, to stop a pod, for a kubelet
-        to react, and for a silent node to be marked unreachable. `packs` fills nodes one by one."""
+        """`gpus` is for each node. The rest are seconds: to start a container, to stop a pod, to pull an
+        image, for a kubelet to react, and for a silent node to be marked unreachable.
+        `packs` fills nodes one by one."""
         self.start = start
         self.cluster = Cluster(clock)
         self.kubelets = Kubelets(self.cluster, lag)
-        self.nodes = Nodes(self.cluster, self.kubelets, start=start, stop=stop, noticed_after=noticed_after)
+        self.nodes = Nodes(
+            self.cluster, self.kubelets, start=start, stop=stop, pull=pull, noticed_after=noticed_after
+        )
         self.admission = Admission(self.cluster)
-        self.operator = Operator(self.cluster, self.admission, webhook)
+        self.operator = Operator(self.cluster, self.admission, webhook, warmups=bool(pull))
         Scheduler(self.cluster, packs)
         Budgets(self.cluster)
         for _ in range(nodes):
