@@ -32,7 +32,7 @@ e2e: install
 
 # Regenerates the chart's CRDs and the plain manifest.
 manifests: install
-	$(BIN)/python deploy/render.py
+	$(BIN)/python -m deploy.render
 
 # Pins what the virtual environment holds now.
 lock:

@@ -7,6 +7,7 @@ from typing import Any
 from prometheus_client import CollectorRegistry
 
 from understudy.controllers.adapter import controller as adapter
+from understudy.controllers.api.group import RoleBasedGroup
 from understudy.controllers.finalizer import controller as finalizer
 from understudy.controllers.groupset import controller as groupset
 from understudy.controllers.rbg import controller as rbg
@@ -46,3 +47,9 @@ def build(
     registry: CollectorRegistry, options: Options = Options(), names: Collection[str] = NAMES
 ) -> list[Controller[Any]]:
     return [controller for name in NAMES if name in names for controller in _CATALOG[name](registry, options)]
+
+
+def surge_only(registry: CollectorRegistry, options: Options = Options()) -> list[Controller[Any]]:
+    """What surges need, and nothing that writes to a group, which may be another operator's."""
+    controllers = build(registry, options, ("surge", "finalizer"))
+    return [controller for controller in controllers if controller.kind is not RoleBasedGroup]

@@ -1,10 +1,13 @@
-"""Regenerates the chart's CRDs, and the plain manifest from the chart: `python deploy/render.py`."""
+"""Regenerates the chart's CRDs, and the plain manifest from the chart: `make manifests`."""
 
 import re
 import subprocess
-import sys
 from pathlib import Path
 
+import yaml
+
+from deploy import guard
+from understudy.controllers.api.crds import definitions
 from understudy.runtime.testing import tools
 
 DEPLOY = Path(__file__).parent
@@ -26,7 +29,7 @@ metadata:
 
 
 def crds() -> str:
-    return _NOTICE + _output(sys.executable, "-m", "understudy", "crds").removeprefix("---\n")
+    return _NOTICE + yaml.safe_dump_all(guard.guarded(definitions()), sort_keys=False)
 
 
 def manifest() -> str:

@@ -87,12 +87,8 @@ rules:
     resourceNames: [understudy]
     verbs: [get, patch]
   - apiGroups: [""]
-    resources: [pods, services, configmaps]
-    verbs: [get, list, watch, create, patch, delete]
-  # Readiness gates.
-  - apiGroups: [""]
-    resources: [pods/status]
-    verbs: [patch]
+    resources: [pods]
+    verbs: [get, list, watch, patch, delete]
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
@@ -109,12 +105,38 @@ rules:
   - apiGroups: [apps]
     resources: [replicasets]
     verbs: [get, list, watch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [get, list, watch]
+  - apiGroups: [workloads.x-k8s.io]
+    resources: [rolebasedgroups, coordinatedpolicies]
+    verbs: [get, list, watch]
+  - apiGroups: [understudy.dev]
+    resources: [surges]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [understudy.dev]
+    resources: [surges/status]
+    verbs: [patch]
+  # OwnerReferencesPermissionEnforcement asks for this before it lets a reference block its owner's deletion.
+  - apiGroups: [apps]
+    resources: [replicasets/finalizers]
+    verbs: [update]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create]
+  # Readiness gates.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [services, configmaps]
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [apps]
     resources: [controllerrevisions]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
-    verbs: [get, list, watch, create, patch, delete]
+    verbs: [create, patch, delete]
   - apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh]
     resources: [podgroups]
     verbs: [get, list, watch, create, patch, delete]
@@ -125,7 +147,7 @@ rules:
     resources: [rolebasedgroupwarmups]
     verbs: [get, list, watch, create, delete]
   - apiGroups: [workloads.x-k8s.io]
-    resources: [rolebasedgroupsets, coordinatedpolicies]
+    resources: [rolebasedgroupsets]
     verbs: [get, list, watch]
   - apiGroups: [workloads.x-k8s.io]
     resources:
@@ -135,18 +157,8 @@ rules:
       - rolebasedgroupwarmups/status
       - coordinatedpolicies/status
     verbs: [patch]
-  - apiGroups: [understudy.dev]
-    resources: [surges]
-    verbs: [get, list, watch, create, patch, delete]
-  - apiGroups: [understudy.dev]
-    resources: [surges/status]
-    verbs: [patch]
-  # OwnerReferencesPermissionEnforcement asks for these before it lets a reference block its owner's deletion.
   - apiGroups: [workloads.x-k8s.io]
     resources: [rolebasedgroups/finalizers, rolebasedgroupsets/finalizers, rolebasedgroupwarmups/finalizers]
-    verbs: [update]
-  - apiGroups: [apps]
-    resources: [replicasets/finalizers]
     verbs: [update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -158,6 +170,9 @@ metadata:
     app.kubernetes.io/version: 0.1.0
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
+  - apiGroups: [understudy.dev]
+    resources: [surges]
+    verbs: [get, list, watch]
   - apiGroups: [workloads.x-k8s.io]
     resources:
       - rolebasedgroups
@@ -168,9 +183,6 @@ rules:
       - rolebasedgroupwarmups
       - coordinatedpolicies
       - clusterengineruntimeprofiles
-    verbs: [get, list, watch]
-  - apiGroups: [understudy.dev]
-    resources: [surges]
     verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

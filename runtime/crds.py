@@ -89,6 +89,9 @@ def definition(
             "names": names,
             "scope": "Namespaced" if resource.namespaced else "Cluster",
             "versions": [version],
+            # Said, though it is the default: the server then refuses to merge this into another operator's
+            # CRD that has a conversion webhook.
+            "conversion": {"strategy": "None"},
         },
     }
 

@@ -16,16 +16,17 @@ _LOOKS = 5
 
 
 async def check(client: Client, needed: Collection[Resource]) -> None:
+    runs_groups = any(resource.group == UPSTREAM_ONLY.group for resource in needed)
     for look in range(_LOOKS):
         if look:  # CRDs that were applied a moment ago take a moment to be served
             await anyio.sleep(0.5)
         missing = await discovery.missing(client, [UPSTREAM_ONLY, *needed])
-        if UPSTREAM_ONLY not in missing:
+        if runs_groups and UPSTREAM_ONLY not in missing:
             raise SetupError(
                 f"sgl-project/rbg is installed here (found the CRD {UPSTREAM_ONLY}), and two operators "
                 "would fight over the same groups; see docs/from-rbg.md"
             )
-        missing.remove(UPSTREAM_ONLY)
+        missing = [resource for resource in missing if resource != UPSTREAM_ONLY]
         if not missing:
             return
     raise SetupError(

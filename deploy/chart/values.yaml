@@ -1,3 +1,6 @@
+# For a parent chart's `condition: understudy.enabled`. Nothing here reads it.
+enabled: true
+
 image:
   # No image is published. Build deploy/Dockerfile, push it, and name it here.
   # The default works only on nodes that the image was loaded into.
@@ -14,6 +17,8 @@ watchNamespaces: []
 # false creates nothing outside namespaces: no CRD, ClusterRole, webhook or PriorityClass.
 # It needs watchNamespaces. The operator then cannot see nodes, so nothing surges.
 clusterObjects: true
+# true surges Deployments and runs no groups. It installs only the Surge CRD, so it can run beside sgl-project/rbg.
+surgeOnly: false
 crds:
   # Install and upgrade the CRDs. Uninstalling keeps them either way.
   install: true

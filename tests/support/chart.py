@@ -34,9 +34,9 @@ def helm(*args, values=None, kubeconfig=os.devnull):
     return result.stdout
 
 
-def render(values=None, *flags, namespace=NAMESPACE):
-    text = helm("template", "understudy", CHART, f"--namespace={namespace}", *flags, values=values)
-    return [obj for obj in yaml.load_all(text, yaml.CSafeLoader) if obj]
+def render(values=None, *flags, namespace=NAMESPACE, chart=CHART):
+    text = helm("template", "understudy", chart, f"--namespace={namespace}", *flags, values=values)
+    return [item for obj in yaml.load_all(text, yaml.CSafeLoader) if obj for item in obj.get("items", [obj])]
 
 
 def of_kind(objects, *kinds):

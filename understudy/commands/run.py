@@ -15,13 +15,16 @@ from understudy.runtime.host.manager import Manager
 
 def configure(parser: argparse.ArgumentParser) -> None:
     flags.add_operator(parser, lease="understudy", metrics="127.0.0.1:8080", probes="127.0.0.1:8081")
-    parser.add_argument(
+    which = parser.add_mutually_exclusive_group()
+    which.add_argument(
         "--controllers",
         type=_controller_names,
         default=catalog.NAMES,
         metavar="NAME,...",
         help=f"which to run (default: {','.join(catalog.NAMES)})",
     )
+    help = "surge Deployments and run no groups, as beside sgl-project/rbg; it needs only the Surge CRD"
+    which.add_argument("--surge-only", action="store_true", help=help)
     parser.add_argument(
         "--finalizer-strategy",
         choices=("patch", "ssa"),
@@ -41,7 +44,10 @@ async def run(args: argparse.Namespace) -> int:
         ports=group_options.ports(args),
         surge=surge_options.settings(args),
     )
-    controllers = catalog.build(registry, options, args.controllers)
+    if args.surge_only:
+        controllers = catalog.surge_only(registry, options)
+    else:
+        controllers = catalog.build(registry, options, args.controllers)
     services = surge_options.services(args, registry, options.surge) if "surge" in args.controllers else []
 
     async def preflight(manager: Manager) -> None:

@@ -28,6 +28,16 @@ metadata:
 understudy{{ if .Values.watchNamespaces }}-in-{{ .Release.Namespace }}{{ end }}
 {{- end }}
 
+{{/* The CRDs that this install serves, as a JSON list. */}}
+{{- define "understudy.crds" -}}
+{{- $served := list }}
+{{- range .Files.Get "files/crds.yaml" | splitList "\n---\n" | rest }}
+{{- $crd := fromYaml . }}
+{{- if or (not $.Values.surgeOnly) (eq $crd.spec.names.kind "Surge") }}{{ $served = append $served $crd }}{{ end }}
+{{- end }}
+{{- toJson $served }}
+{{- end }}
+
 {{/* These three are empty for false. */}}
 {{- define "understudy.hasWebhook" -}}
 {{ if and .Values.webhook.enabled .Values.clusterObjects }}true{{ end }}

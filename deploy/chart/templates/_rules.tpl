@@ -1,12 +1,8 @@
 {{/* What the operator may do wherever it watches. It gets what it writes, to settle a write that timed out. */}}
 {{- define "understudy.rules.workloads" }}
 - apiGroups: [""]
-  resources: [pods, services, configmaps]
-  verbs: [get, list, watch, create, patch, delete]
-# Readiness gates.
-- apiGroups: [""]
-  resources: [pods/status]
-  verbs: [patch]
+  resources: [pods]
+  verbs: [get, list, watch, patch, delete]
 - apiGroups: [""]
   resources: [pods/eviction]
   verbs: [create]
@@ -23,12 +19,45 @@
 - apiGroups: [apps]
   resources: [replicasets]
   verbs: [get, list, watch]
+- apiGroups: [policy]
+  resources: [poddisruptionbudgets]
+  verbs: [get, list, watch]
+- apiGroups: [workloads.x-k8s.io]
+  resources: [rolebasedgroups, coordinatedpolicies]
+  verbs: [get, list, watch]
+- apiGroups: [understudy.dev]
+  resources: [surges]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [understudy.dev]
+  resources: [surges/status]
+  verbs: [patch]
+# OwnerReferencesPermissionEnforcement asks for this before it lets a reference block its owner's deletion.
+- apiGroups: [apps]
+  resources: [replicasets/finalizers]
+  verbs: [update]
+{{- if not .Values.surgeOnly }}
+{{- include "understudy.rules.groups" . }}
+{{- end }}
+{{- end }}
+
+{{/* What it needs besides to run groups. */}}
+{{- define "understudy.rules.groups" }}
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [create]
+# Readiness gates.
+- apiGroups: [""]
+  resources: [pods/status]
+  verbs: [patch]
+- apiGroups: [""]
+  resources: [services, configmaps]
+  verbs: [get, list, watch, create, patch, delete]
 - apiGroups: [apps]
   resources: [controllerrevisions]
   verbs: [get, list, watch, create, patch, delete]
 - apiGroups: [policy]
   resources: [poddisruptionbudgets]
-  verbs: [get, list, watch, create, patch, delete]
+  verbs: [create, patch, delete]
 - apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh]
   resources: [podgroups]
   verbs: [get, list, watch, create, patch, delete]
@@ -39,7 +68,7 @@
   resources: [rolebasedgroupwarmups]
   verbs: [get, list, watch, create, delete]
 - apiGroups: [workloads.x-k8s.io]
-  resources: [rolebasedgroupsets, coordinatedpolicies]
+  resources: [rolebasedgroupsets]
   verbs: [get, list, watch]
 - apiGroups: [workloads.x-k8s.io]
   resources:
@@ -49,18 +78,8 @@
     - rolebasedgroupwarmups/status
     - coordinatedpolicies/status
   verbs: [patch]
-- apiGroups: [understudy.dev]
-  resources: [surges]
-  verbs: [get, list, watch, create, patch, delete]
-- apiGroups: [understudy.dev]
-  resources: [surges/status]
-  verbs: [patch]
-# OwnerReferencesPermissionEnforcement asks for these before it lets a reference block its owner's deletion.
 - apiGroups: [workloads.x-k8s.io]
   resources: [rolebasedgroups/finalizers, rolebasedgroupsets/finalizers, rolebasedgroupwarmups/finalizers]
-  verbs: [update]
-- apiGroups: [apps]
-  resources: [replicasets/finalizers]
   verbs: [update]
 {{- end }}
 
@@ -69,14 +88,16 @@
 - apiGroups: [""]
   resources: [nodes, namespaces]
   verbs: [list, watch]
+{{- if not .Values.surgeOnly }}
 - apiGroups: [workloads.x-k8s.io]
   resources: [clusterengineruntimeprofiles]
   verbs: [list, watch]
+{{- end }}
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
   resourceNames:
-    {{- range .Files.Get "files/crds.yaml" | splitList "\n---\n" }}
-    - {{ (fromYaml .).metadata.name }}
+    {{- range include "understudy.crds" . | fromJsonArray }}
+    - {{ .metadata.name }}
     {{- end }}
   verbs: [get]
 {{- if not .Values.watchNamespaces }}
@@ -125,7 +146,7 @@
   verbs: [get, list, delete]
 - apiGroups: [workloads.x-k8s.io]
   resources: [rolebasedgroups]
-  verbs: [get, list, patch]
+  verbs: [get, list{{ if not .Values.surgeOnly }}, patch{{ end }}]
 - apiGroups: [understudy.dev]
   resources: [surges]
   verbs: [get, list, patch, delete]

@@ -3,6 +3,9 @@
 {{- if not (or .Values.clusterObjects .Values.watchNamespaces) }}
 {{- fail "clusterObjects=false needs watchNamespaces: watching every namespace takes a ClusterRole." }}
 {{- end }}
+{{- if and .Values.surgeOnly (not .Values.clusterObjects) }}
+{{- fail "surgeOnly needs clusterObjects: an operator that cannot see nodes surges nothing." }}
+{{- end }}
 {{- with .Values.webhook }}
 {{- if and .certificateSecret (not (or .caBundle .annotations)) }}
 {{- fail "webhook.certificateSecret needs webhook.caBundle, or webhook.annotations for a CA injector: the API server would not trust the webhook." }}
@@ -23,7 +26,8 @@
 {{- if .Values.clusterObjects }}
 {{- range (lookup "apps/v1" "Deployment" "" "").items }}
 {{- $where := print .metadata.namespace "/" .metadata.name }}
-{{- if eq (dig "labels" "control-plane" "" .metadata) "rbgs-controller" }}
+{{- /* `understudy adopt` leaves it at 0 replicas, for --undo. */}}
+{{- if and (eq (dig "labels" "control-plane" "" .metadata) "rbgs-controller") .spec.replicas }}
 {{- $upstream = append $upstream (print "the Deployment " $where) }}
 {{- end }}
 {{- $theirs := dig "annotations" "understudy.dev/watches" "" .metadata }}
@@ -37,6 +41,6 @@
 {{- end }}
 {{- end }}
 
-{{- with $upstream }}
-{{- fail (print "sgl-project/rbg is installed: found " (join ", " .) ". Understudy serves the same kinds, so the two cannot share a cluster. Nothing was changed. To move over, save your manifests, then remove its controller and CRDs, which deletes its groups and their pods. See docs/install.md.") }}
+{{- if and $upstream (not .Values.surgeOnly) }}
+{{- fail (print "sgl-project/rbg is installed: found " (join ", " $upstream) ". Understudy serves the same kinds, so the two cannot share a cluster. Nothing was changed. To take its groups over with no restart, run `understudy adopt` first; see docs/from-rbg.md. To run surge alone beside it, set surgeOnly=true.") }}
 {{- end }}

@@ -59,7 +59,11 @@ spec:
             - --metrics-bind-address=:8080
             - --health-probe-bind-address=:8081
             - --log-level={{ .Values.logLevel }}
+            {{- if .Values.surgeOnly }}
+            - --surge-only
+            {{- else }}
             - --scheduler-name={{ .Values.schedulerName }}
+            {{- end }}
             - --surge-deadline={{ .Values.surge.deadline }}
             - --surge-limit={{ int .Values.surge.limit }}
             - --surge-keep={{ .Values.surge.keep }}

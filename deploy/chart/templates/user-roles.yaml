@@ -5,6 +5,10 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 {{ include "understudy.metadata" (list . (print $name "-view") "" (dict "rbac.authorization.k8s.io/aggregate-to-view" "true")) }}
 rules:
+  - apiGroups: [understudy.dev]
+    resources: [surges]
+    verbs: [get, list, watch]
+{{- if not .Values.surgeOnly }}
   - apiGroups: [workloads.x-k8s.io]
     resources:
       - rolebasedgroups
@@ -15,9 +19,6 @@ rules:
       - rolebasedgroupwarmups
       - coordinatedpolicies
       - clusterengineruntimeprofiles
-    verbs: [get, list, watch]
-  - apiGroups: [understudy.dev]
-    resources: [surges]
     verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -35,4 +36,5 @@ rules:
   - apiGroups: [workloads.x-k8s.io]
     resources: [rolebasedgroupsets/scale, rolebasedgroupscalingadapters/scale]
     verbs: [update, patch]
+{{- end }}
 {{- end }}

@@ -7,11 +7,13 @@ from functools import partial
 import pytest
 import yaml
 
+from deploy import guard
 from deploy.render import CHART, CRDS, DEPLOY, NAMESPACE
 from tests.integration.deploy.installs import group
-from tests.support import budget, deployment, eventually, names, uids
-from tests.support.chart import HelmFailed
+from tests.support import budget, deployment, drains, eventually, names, uids
+from tests.support.chart import HelmFailed, helm
 from tests.support.tenant import Tenant
+from understudy.controllers.api.crds import definitions
 from understudy.runtime.testing.cluster import LocalCluster
 
 
@@ -19,8 +21,15 @@ def versions_by_name(crds):
     return {crd["metadata"]["name"]: crd["spec"]["versions"] for crd in crds}
 
 
-OUR_CRDS = versions_by_name(yaml.safe_load_all(CRDS.read_text()))
-APPLY_CRDS = ("apply", "--server-side", "--field-manager=understudy", f"--filename={CRDS}")
+GROUPS = "workloads.x-k8s.io"
+OUR_CRDS = versions_by_name(definitions())
+APPLY_CRDS = (
+    "apply",
+    "--server-side",
+    "--force-conflicts",
+    "--field-manager=understudy",
+    f"--filename={CRDS}",
+)
 
 
 @pytest.fixture
@@ -42,54 +51,97 @@ async def new_tenant(cluster):
         yield new_tenant
 
 
-def upstream_crd(kind):
-    """In outline: two versions, and any fields."""
+def upstream_crd(ours, converts=False):
+    """In outline: its generator's annotation, two versions, and any fields."""
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     versions = [
         {"name": name, "served": True, "storage": name == "v1alpha2", "schema": schema}
         for name in ("v1alpha1", "v1alpha2")
     ]
-    plural = f"{kind.lower()}s"
-    spec = {"group": "workloads.x-k8s.io", "scope": "Namespaced", "names": {"kind": kind, "plural": plural}}
+    spec = ours["spec"] | {"versions": versions}
+    if converts:
+        webhook = {"conversionReviewVersions": ["v1"], "clientConfig": {"url": "https://127.0.0.1:1"}}
+        spec["conversion"] = {"strategy": "Webhook", "webhook": webhook}
+    metadata = ours["metadata"] | {"annotations": {"controller-gen.kubebuilder.io/version": "v0.17.2"}}
+    return ours | {"metadata": metadata, "spec": spec}
+
+
+async def install_upstream(api):
+    shared = [crd for crd in definitions() if crd["spec"]["group"] == GROUPS]
+    own = {"kind": "RoleInstanceSet", "plural": "roleinstancesets"}
+    instance_sets = shared[0] | {
+        "metadata": {"name": "roleinstancesets.workloads.x-k8s.io"},
+        "spec": shared[0]["spec"] | {"names": own},
+    }
+    for crd in (*shared, instance_sets):
+        converts = crd["spec"]["names"]["kind"] in ("RoleBasedGroup", "RoleBasedGroupSet")
+        await api.create(upstream_crd(crd, converts))
+    await eventually(partial(api.path, "roleinstancesets"), "discovery to list them")
+
+
+async def upstreams_crds(api):
+    crds = await api.list("customresourcedefinitions")
     return {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{plural}.workloads.x-k8s.io"},
-        "spec": spec | {"versions": versions},
+        crd["metadata"]["name"]: (crd["spec"], crd["metadata"]["annotations"], crd["metadata"].get("labels"))
+        for crd in crds
+        if crd["spec"]["group"] == GROUPS
     }
 
 
-async def test_no_install_changes_anything_until_sgl_project_rbg_is_gone(cluster, new_install):
+async def test_only_surge_installs_until_sgl_project_rbg_is_gone(cluster, new_install, new_tenant):
     install = await new_install()
     home = install.home
+    await install_upstream(home)
+    before = await upstreams_crds(home)
+
+    await _check_surge_alone(install, new_tenant)
     installer = cluster.user_kubeconfig("installer", ["system:masters"])
-    crds = [upstream_crd(kind) for kind in ("RoleBasedGroup", "RoleInstanceSet")]
-    # As its own instructions apply them: server-side, under kubectl's default field manager.
-    for crd in crds:
-        await home.apply(crd, manager="kubectl")
-        await eventually(partial(home.path, crd["metadata"]["name"]), "discovery to list it")
-
-    with pytest.raises(HelmFailed, match=r"sgl-project/rbg is installed: found .*RoleInstanceSet"):
+    with pytest.raises(HelmFailed, match=r"found .*RoleInstanceSet.*`understudy adopt`"):
         await install.install(kubeconfig=installer)
-    assert "conflict" in await home.kubectl(*APPLY_CRDS, "--dry-run=server", check=False)
-    assert len(await installed_crds(home)) == len(crds)
+    templated = helm("template", "understudy", CHART, "--show-only=templates/crds.yaml")
+    for manifests in (templated, CRDS.read_text()):
+        for flags in ((), ("--server-side", "--force-conflicts")):
+            answer = await cluster.kubectl("apply", "--filename=-", *flags, input=manifests, check=False)
+            assert "Run `understudy adopt` first" in answer
+            assert await upstreams_crds(home) == before
+            await home.delete("validatingwebhookconfigurations", guard.NAME)  # each must bring its own
 
-    for crd in crds:
-        await home.delete("customresourcedefinitions", crd["metadata"]["name"])
-        await home.wait_gone("customresourcedefinitions", crd["metadata"]["name"])
-    controller = deployment("rbgs-controller-manager", replicas=0)
+    for name in before:
+        await home.delete("customresourcedefinitions", name)
+    await eventually(lambda: _none_left(home))
+    controller = deployment("rbgs-controller-manager")
     controller["metadata"] |= {"namespace": "default", "labels": {"control-plane": "rbgs-controller"}}
     await home.create(controller)
     with pytest.raises(HelmFailed, match="the Deployment default/rbgs-controller-manager"):
         await install.install(kubeconfig=installer)
     assert not cluster.audit.requests("installer").writes()
 
-    await home.delete("deployments", "rbgs-controller-manager", namespace="default")
+    await cluster.kubectl("scale", "deployment/rbgs-controller-manager", "--replicas=0")
+    planned = await install.helm("install", CHART, "--dry-run=server", "--take-ownership")
+    assert "kind: Deployment" in planned and guard.NAME not in planned
     await cluster.kubectl(*APPLY_CRDS)
+    await cluster.kubectl("apply", "--filename=-", input=templated)  # the guard lets ours be updated
     await cluster.kubectl("apply", f"--kustomize={DEPLOY}")
     await cluster.kubectl("rollout", "status", f"--namespace={NAMESPACE}", "deployment/understudy")
     await cluster.kubectl("delete", f"--kustomize={DEPLOY}", "--wait=false")
     assert await installed_crds(home) == OUR_CRDS
+
+
+async def _check_surge_alone(install, new_tenant):
+    await install.install(values={"surgeOnly": True})
+    operator = await install.start_operator()
+    tenant = await drains.crowded(new_tenant, *drains.guarded("web"), pods=1)
+    await drains.drain(tenant)
+    await drains.wait_surge(tenant, "Completed")
+    assert not operator.requests().where(code=403)
+    for verb, resource, api_group in (("create", "pods", ""), ("patch", "rolebasedgroups", GROUPS)):
+        assert not await install.may(operator.user, verb, resource, group=api_group)
+    await operator.stop()
+    await install.uninstall()
+
+
+async def _none_left(api):
+    return not await upstreams_crds(api)
 
 
 async def test_an_upgrade_updates_the_crds_and_uninstalling_leaves_only_the_workloads(
@@ -146,7 +198,7 @@ def older_chart(directory):
     """The chart, as if its groups had had no printer columns."""
     chart = shutil.copytree(CHART, directory / "chart")
     crds = list(yaml.safe_load_all(CRDS.read_text()))
-    del crds[0]["spec"]["versions"][0]["additionalPrinterColumns"]
+    del crds[1]["spec"]["versions"][0]["additionalPrinterColumns"]
     (chart / "files/crds.yaml").write_text(yaml.safe_dump_all(crds))
     return chart
 

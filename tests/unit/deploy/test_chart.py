@@ -1,11 +1,13 @@
 """What the chart renders, with no cluster."""
 
 import argparse
+import shutil
 import tomllib
 
 import pytest
 import yaml
 
+from deploy import guard
 from deploy import render as generated
 from tests.support.chart import EVERY_OPTION, HelmFailed, container, helm, of_kind, only, render
 from understudy.commands import release, run
@@ -79,7 +81,7 @@ def test_a_mounted_certificate_takes_away_the_right_to_make_one(everything):
 
 
 def test_the_webhook_fails_open_and_leaves_out_our_namespace_and_kube_system(defaults):
-    (webhook,) = only(defaults, "ValidatingWebhookConfiguration")["webhooks"]
+    (webhook,) = of_kind(defaults, "ValidatingWebhookConfiguration")[0]["webhooks"]
     (excluded,) = webhook["namespaceSelector"]["matchExpressions"]
     assert webhook["failurePolicy"] == "Ignore"
     assert (excluded["operator"], excluded["values"]) == ("NotIn", ["kube-system", generated.NAMESPACE])
@@ -94,6 +96,37 @@ def test_the_operator_neither_holds_up_a_drain_nor_preempts_a_workload(defaults)
 def test_without_cluster_objects_everything_is_in_a_namespace():
     objects = render({"watchNamespaces": ["a", "123"], "clusterObjects": False})
     assert {obj["metadata"].get("namespace") for obj in objects} == {"a", "123", generated.NAMESPACE}
+
+
+def test_the_guard_is_printed_before_the_crds(defaults):
+    order = [obj["metadata"]["name"] for obj in defaults]
+    assert order.index(guard.NAME) < min(order.index(crd["metadata"]["name"]) for crd in definitions())
+
+
+def test_argo_cd_is_refused_by_the_kinds_that_it_passes_in_unless_surge_runs_alone():
+    upstream = "--api-versions=workloads.x-k8s.io/v1alpha2/RoleInstanceSet"
+    with pytest.raises(HelmFailed, match="understudy adopt"):
+        render(None, upstream)
+    objects = render({"surgeOnly": True}, upstream)
+    assert only(objects, "CustomResourceDefinition")["spec"]["names"]["kind"] == "Surge"
+    rules = [rule for role in of_kind(objects, *ROLES) for rule in role["rules"]]
+    on_groups = {
+        verb for rule in rules if "workloads.x-k8s.io" in rule["apiGroups"] for verb in rule["verbs"]
+    }
+    assert on_groups == {"get", "list", "watch"}
+
+
+def test_a_parent_chart_can_switch_it_on_and_off(tmp_path, defaults):
+    shutil.copytree(generated.CHART, tmp_path / "charts" / "understudy")
+    dependency = {"name": "understudy", "version": "*", "condition": "understudy.enabled"}
+    parent = {"apiVersion": "v2", "name": "platform", "version": "1.0.0", "dependencies": [dependency]}
+    (tmp_path / "Chart.yaml").write_text(yaml.safe_dump(parent))
+
+    def with_it(enabled):
+        return render({"understudy": {"enabled": enabled}, "global": {"team": "a"}}, chart=tmp_path)
+
+    assert with_it(True) == defaults
+    assert with_it(False) == []
 
 
 def test_a_digest_wins_over_the_tag():
@@ -117,6 +150,7 @@ def test_the_service_monitor_selects_the_service_that_names_the_alerts_job(every
         ({"watchNamespaces": ["a,b"]}, "watchNamespaces"),
         ({"image": {"repository": "host/understudy:1.0"}}, "repository"),
         ({"clusterObjects": False}, "needs watchNamespaces"),
+        ({"surgeOnly": True, "clusterObjects": False, "watchNamespaces": ["a"]}, "needs clusterObjects"),
         ({"webhook": {"certificateSecret": "tls"}}, "needs webhook.caBundle"),
     ],
 )
