@@ -7,6 +7,7 @@ from msgspec import Meta, json
 
 from understudy.controllers.api import labels
 from understudy.controllers.api.group_status import GroupStatus
+from understudy.controllers.api.topology import TopologyConstraint
 from understudy.runtime.objects import Json, Model, Object, Resource
 from understudy.runtime.schema import DNS_LABEL, Count, DnsLabel, IntOrPercent, Rule, Text, keyed_by
 
@@ -188,6 +189,8 @@ class Role(Model, frozen=True):
     service_ports: Annotated[tuple[ServicePort, ...], Meta(max_length=64)] = ()
     """Listed in the discovery file and on the role's Service."""
     engine_runtimes: Annotated[tuple[EngineRuntime, ...], Meta(max_length=16)] = ()
+    instance_topology_constraint: TopologyConstraint | None = None
+    """Keeps the pods of each instance in one domain, such as a rack."""
     scaling_adapter: AdapterSettings = AdapterSettings()
 
     @property

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from understudy.controllers.api.group import API_VERSION, MAX_ROLES
+from understudy.controllers.api.topology import TopologyConstraint
 from understudy.runtime.objects import Model, Object, Resource, Status
 from understudy.runtime.schema import IntOrPercent, Positive, Text, keyed_by
 
@@ -36,6 +37,8 @@ class Gang(Model, frozen=True):
 
 class CoordinatedScheduling(Model, frozen=True):
     gang: Gang | None = None
+    topology_constraint: TopologyConstraint | None = None
+    """Keeps all the pods of the rule's roles in one domain, such as a block of racks."""
 
 
 class Strategy(Model, frozen=True):
@@ -52,6 +55,10 @@ class PolicyRule(Model, frozen=True):
     @property
     def matches_revisions(self) -> bool:
         return self.strategy.rolling_update is not None and self.strategy.rolling_update.match_revisions
+
+    @property
+    def topology(self) -> TopologyConstraint | None:
+        return self.strategy.scheduling.topology_constraint if self.strategy.scheduling else None
 
 
 class PolicySpec(Model, frozen=True):

@@ -22,6 +22,7 @@ from understudy.controllers.rbg.resolver import Resolver
 from understudy.controllers.rbg.spec import limits
 from understudy.controllers.rbg.template import matching
 from understudy.controllers.rbg.template.blueprint import Blueprint, Part
+from understudy.controllers.rbg.template.colocation import Colocations, colocations_in, colocations_of
 from understudy.controllers.shared.refusals import Refusals, Wording, waits_for_quota
 from understudy.controllers.shared.stalls import Stall
 from understudy.runtime import errors
@@ -46,7 +47,7 @@ class Acceptance:
     ) -> tuple[Accepted | None, Stall | None]:
         """The spec, unless none has held up yet, and the mistake in the group's own, if we found one."""
         try:
-            resolved = self._resolver.resolve(ctx.cache, group, _matches(ctx, group, revisions))
+            resolved = self._resolver.resolve(ctx.cache, group, *_from_policy(ctx, group, revisions))
             adapters = ctx.cache.find(ADAPTERS_BY_GROUP, group.key)
             replicas = {role.name: replicas_in_force(group, role, adapters) for role in group.spec.roles}
             accepted = Accepted(group, resolved, replicas)
@@ -126,12 +127,16 @@ class Acceptance:
         return self._passed >= new.keys()
 
 
-def _matches(ctx: Context, group: RoleBasedGroup, revisions: Revisions) -> matching.Matches:
-    """A policy that we cannot read has not been deleted, which would recreate every matched pod."""
+def _from_policy(
+    ctx: Context, group: RoleBasedGroup, revisions: Revisions
+) -> tuple[matching.Matches, Colocations]:
+    """A policy that we cannot read has not been deleted, which would recreate the pods that it shapes."""
     policy = ctx.cache.get(CoordinatedPolicy, group.key)
     if policy is None and ctx.cache.problem(CoordinatedPolicy) and (last := revisions.last_accepted()):
-        return matching.merged(each.matched_roles for each in last[1].blueprints.values())
-    return matching.matches_of(group.spec, rules_in_force(policy))
+        blueprints = last[1].blueprints
+        return matching.merged(each.matched_roles for each in blueprints.values()), colocations_in(blueprints)
+    rules = rules_in_force(policy)
+    return matching.matches_of(group.spec, rules), colocations_of(group.spec, rules)
 
 
 async def _dry_run(ctx: Context, group: RoleBasedGroup, blueprint: Blueprint, part: Part) -> None:

@@ -7,6 +7,7 @@ from understudy.controllers.api.group_status import READY, STALLED
 from understudy.controllers.api.policy import CoordinatedPolicy
 from understudy.controllers.rbg.objects import gang
 from understudy.controllers.rbg.problems import Invalid, Problem, pick_from, quoted
+from understudy.controllers.rbg.template import colocation
 from understudy.controllers.shared.refusals import STALL_AFTER
 from understudy.controllers.shared.stalls import set_stalled
 from understudy.runtime.context import Context
@@ -49,9 +50,9 @@ async def _reconcile(ctx: Context, policy: CoordinatedPolicy) -> float | None:
 
 def problems(policy: CoordinatedPolicy, group: RoleBasedGroup) -> list[Problem]:
     """The parts of the policy that do nothing to this group. The rest applies all the same."""
-    return [
-        problem for index in range(len(policy.spec.policies)) for problem in _of_rule(policy, index, group)
-    ]
+    rules = policy.spec.policies
+    own = (problem for index in range(len(rules)) for problem in _of_rule(policy, index, group))
+    return [*colocation.overlaps(group.spec, rules), *own]
 
 
 def _of_rule(policy: CoordinatedPolicy, index: int, group: RoleBasedGroup) -> Iterator[Problem]:
@@ -62,6 +63,7 @@ def _of_rule(policy: CoordinatedPolicy, index: int, group: RoleBasedGroup) -> It
             message = f"the group has no role {quoted(name)}"
             yield Problem((*path, "roles", position), "UnknownRole", message, pick_from(name, known))
     yield from gang.stray_minimums(rule, path)
+    yield from colocation.unread(rule.topology, (*path, "strategy", "scheduling", "topologyConstraint"))
     strategy = rule.strategy
     if not (strategy.rolling_update or strategy.scaling or strategy.scheduling):
         remedy = "set rollingUpdate, scaling or scheduling"

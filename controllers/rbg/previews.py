@@ -6,12 +6,11 @@ import msgspec
 
 from understudy.controllers.api import names
 from understudy.controllers.api.group import RoleBasedGroup
-from understudy.controllers.api.policy import CoordinatedPolicy, rules_in_force
+from understudy.controllers.api.policy import CoordinatedPolicy
 from understudy.controllers.rbg.objects import affinity, discovery, gang, ports, services
 from understudy.controllers.rbg.objects.pods import PodOrder, make_pods, readiness_gates
-from understudy.controllers.rbg.spec.resolution import Resolved, resolve
+from understudy.controllers.rbg.spec.resolution import Resolved, resolve_under
 from understudy.controllers.rbg.template.blueprint import Blueprint
-from understudy.controllers.rbg.template.matching import matches_of
 from understudy.controllers.rbg.template.profiles import Profiles
 from understudy.runtime.objects import Json
 
@@ -28,7 +27,7 @@ def preview(
     A stateless instance's random characters are shown as its number. `resolved` saves resolving it again.
     """
     name, scheduler = group.metadata.name, gang.SCHEDULERS[scheduler_name]
-    resolved = resolved or resolve(group, profiles, matches_of(group.spec, rules_in_force(policy)))
+    resolved = resolved or resolve_under(group, profiles, policy)
     blueprints = resolved.blueprints
     required = gang.minimums(group, policy)
     gang.check_scheduler(blueprints.values(), required, scheduler)

@@ -10,6 +10,7 @@ from understudy.controllers.rbg.objects import gang
 from understudy.controllers.rbg.problems import Invalid, Problem
 from understudy.controllers.rbg.spec.resolution import Resolved, resolve
 from understudy.controllers.rbg.template.blueprint import Blueprint
+from understudy.controllers.rbg.template.colocation import Colocations
 from understudy.controllers.rbg.template.matching import Matches
 from understudy.controllers.rbg.template.revisions import restore
 from understudy.runtime.cache.reader import Cache
@@ -27,15 +28,24 @@ class Resolver:
         self._outcome: Resolved | Sequence[Problem] = ()
         self._restored: dict[str, Mapping[str, Blueprint]] = {}
 
-    def resolve(self, cache: Cache, group: RoleBasedGroup, matches: Matches) -> Resolved:
+    def resolve(
+        self, cache: Cache, group: RoleBasedGroup, matches: Matches, colocations: Colocations
+    ) -> Resolved:
         """Raises `Invalid` with all that is wrong with the group's own spec."""
         found = ((name, cache.get(EngineRuntimeProfile, cluster_key(name))) for name in profile_names(group))
         profiles = {name: profile.spec for name, profile in found if profile}
         unreadable = cache.problem(EngineRuntimeProfile) if profile_names(group) else None
-        inputs = (group.metadata.generation, group.metadata.annotations, profiles, unreadable, matches)
+        inputs = (
+            group.metadata.generation,
+            group.metadata.annotations,
+            profiles,
+            unreadable,
+            matches,
+            colocations,
+        )
         if inputs != self._inputs:
             self._inputs, self._profiles, self._restored = inputs, profiles, {}
-            self._outcome = _outcome(group, profiles, unreadable, matches)
+            self._outcome = _outcome(group, profiles, unreadable, matches, colocations)
         if not isinstance(resolved := self._outcome, Resolved):
             raise Invalid(*resolved)
 
@@ -63,10 +73,14 @@ class Resolver:
 
 
 def _outcome(
-    group: RoleBasedGroup, profiles: Mapping[str, ProfileSpec], unreadable: str | None, matches: Matches
+    group: RoleBasedGroup,
+    profiles: Mapping[str, ProfileSpec],
+    unreadable: str | None,
+    matches: Matches,
+    colocations: Colocations,
 ) -> Resolved | Sequence[Problem]:
     try:
-        return resolve(group, profiles, matches)
+        return resolve(group, profiles, matches, colocations)
     except Invalid as error:
         if unreadable and error.reason == "ProfileNotFound":
             remedy = "install the CRD, and let the operator list and watch it"

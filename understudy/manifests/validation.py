@@ -10,14 +10,13 @@ from understudy.controllers.api.durations import parse_duration
 from understudy.controllers.api.group import EngineRuntime, RoleBasedGroup
 from understudy.controllers.api.group_status import PROGRESS_DEADLINE
 from understudy.controllers.api.groupset import RoleBasedGroupSet
-from understudy.controllers.api.policy import CoordinatedPolicy, rules_in_force
+from understudy.controllers.api.policy import CoordinatedPolicy
 from understudy.controllers.api.profile import EngineRuntimeProfile, ProfileSpec
 from understudy.controllers.api.warmup import Warmup
 from understudy.controllers.rbg.objects import gang
 from understudy.controllers.rbg.problems import Invalid, Path, Problem, pick_from, quoted
-from understudy.controllers.rbg.spec.resolution import resolve
+from understudy.controllers.rbg.spec.resolution import resolve_under
 from understudy.controllers.rbg.template import shapes
-from understudy.controllers.rbg.template.matching import matches_of
 from understudy.controllers.rbg.template.meaning import without_nulls
 from understudy.manifests import fields, schemas, variables
 from understudy.manifests.decoding import Catalog
@@ -98,7 +97,7 @@ class _Review:
         group, profiles = self._without_unknown_profiles(group, profiles)
         try:
             policy = self._catalog.find(CoordinatedPolicy, group.key, self._manifest)
-            resolved = resolve(group, profiles, matches_of(group.spec, rules_in_force(policy)))
+            resolved = resolve_under(group, profiles, policy)
             if not self.unresolved:
                 self._catalog.resolved[self._manifest, policy.key if policy else None] = resolved
             self.warnings += resolved.warnings

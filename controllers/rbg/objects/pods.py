@@ -8,6 +8,7 @@ import msgspec
 
 from understudy.controllers.api import labels, names
 from understudy.controllers.api.group import Role, RoleBasedGroup
+from understudy.controllers.api.topology import PACKING
 from understudy.controllers.rbg.objects import discovery
 from understudy.controllers.rbg.template import topology
 from understudy.controllers.rbg.template.blueprint import Blueprint, Part, Slot
@@ -115,6 +116,8 @@ class PodMaker:
         if blueprint.matched_revision:
             for field in ("labels", "annotations"):
                 metadata[field][labels.MATCHED_REVISION] = blueprint.matched_revision
+        if blueprint.packing:
+            metadata["annotations"][PACKING] = msgspec.json.encode(blueprint.packing).decode()
         metadata |= {"namespace": self._namespace, "ownerReferences": [self._owner]}
         if not metadata["finalizers"]:
             del metadata["finalizers"]

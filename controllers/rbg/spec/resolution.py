@@ -5,11 +5,13 @@ from typing import NamedTuple
 import msgspec
 
 from understudy.controllers.api.group import RoleBasedGroup
+from understudy.controllers.api.policy import CoordinatedPolicy, rules_in_force
 from understudy.controllers.rbg.problems import Invalid, Problem
 from understudy.controllers.rbg.spec import checks, limits, warnings
 from understudy.controllers.rbg.template import revisions, roles, topology
 from understudy.controllers.rbg.template.blueprint import Blueprint
-from understudy.controllers.rbg.template.matching import Matches, matched
+from understudy.controllers.rbg.template.colocation import Colocations, colocated, colocations_of
+from understudy.controllers.rbg.template.matching import Matches, matched, matches_of
 from understudy.controllers.rbg.template.profiles import Profiles
 from understudy.runtime.objects import Json
 
@@ -28,7 +30,19 @@ class Resolved(NamedTuple):
         return msgspec.json.decode(self.encoded, type=Json)
 
 
-def resolve(group: RoleBasedGroup, profiles: Profiles | None = None, matches: Matches = ()) -> Resolved:
+def resolve_under(
+    group: RoleBasedGroup, profiles: Profiles | None, policy: CoordinatedPolicy | None
+) -> Resolved:
+    rules = rules_in_force(policy)
+    return resolve(group, profiles, matches_of(group.spec, rules), colocations_of(group.spec, rules))
+
+
+def resolve(
+    group: RoleBasedGroup,
+    profiles: Profiles | None = None,
+    matches: Matches = (),
+    colocations: Colocations | None = None,
+) -> Resolved:
     """Raises `Invalid` with all the problems that can be found without the API server."""
     profiles = profiles or {}
     spec, topology_key = group.spec, topology.topology_key(group.metadata.annotations)
@@ -42,7 +56,7 @@ def resolve(group: RoleBasedGroup, profiles: Profiles | None = None, matches: Ma
             problems += error.problems
         else:
             problems += checks.of_blueprint(role, blueprints[role.name], ("spec", "roles", index))
-    blueprints = matched(blueprints, matches)
+    blueprints = matched(colocated(blueprints, colocations or {}), matches)
     problems += limits.exceeded(group, blueprints, {role.name: role.replicas for role in spec.roles})
     if problems:
         raise Invalid(*problems)

@@ -6,7 +6,7 @@ from understudy.controllers.api import labels
 from understudy.controllers.api.group import Role, RoleBasedGroup
 from understudy.controllers.rbg.problems import Path, Problem
 from understudy.controllers.rbg.spec import annotations
-from understudy.controllers.rbg.template import profiles, topology
+from understudy.controllers.rbg.template import colocation, profiles, topology
 from understudy.controllers.rbg.template.blueprint import Blueprint, Part
 
 
@@ -36,6 +36,7 @@ def _of_role(role: Role, path: Path, *, exclusive: bool) -> Iterator[Problem]:
         yield _no_effect(where, "stateless names are never reused, so Component applies", "remove this")
     if not role.stateful and role.pod_management_policy == "OrderedReady":
         yield _no_effect((*path, "podManagementPolicy"), "a Stateless role has no order", "remove this")
+    yield from colocation.unread(role.instance_topology_constraint, (*path, "instanceTopologyConstraint"))
     for index, port in enumerate(role.service_ports):
         if port.node_port:
             where = (*path, "servicePorts", index, "nodePort")

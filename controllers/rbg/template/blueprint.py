@@ -9,6 +9,7 @@ import msgspec
 from understudy.controllers.api import labels
 from understudy.controllers.api.digests import digest
 from understudy.controllers.api.group import LEADER
+from understudy.controllers.api.topology import Packing
 from understudy.controllers.rbg.problems import Path, dotted
 from understudy.controllers.rbg.template.meaning import meaning
 from understudy.controllers.rbg.template.profiles import Injection
@@ -98,6 +99,7 @@ class Blueprint:
     matched_revision: str = ""
     matched_roles: tuple[str, ...] = ()
     """Those that share the revision, under a `matchRevisions` rule."""
+    packing: Packing = field(default_factory=Packing)
 
     @cached_property
     def revision(self) -> str:
@@ -105,7 +107,8 @@ class Blueprint:
         if self.matched_revision:
             return self.matched_revision
         parts = [part.meaning for part in self.parts.values()]
-        return digest({"pattern": self.pattern, "stateful": self.stateful, "components": parts})
+        packing = {"packing": msgspec.to_builtins(self.packing)} if self.packing else {}
+        return digest({"pattern": self.pattern, "stateful": self.stateful, "components": parts, **packing})
 
     @cached_property
     def template_ids(self) -> list[str]:

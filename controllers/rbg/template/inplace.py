@@ -46,6 +46,7 @@ def _shape(blueprint: Blueprint) -> object:
         blueprint.pattern,
         blueprint.stateful,
         blueprint.matched_revision,
+        blueprint.packing,
         [(p.name, p.size, p.wiring.allocations, p.service if p.name in addressed else "") for p in parts],
     )
 

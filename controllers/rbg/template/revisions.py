@@ -7,9 +7,11 @@ import msgspec
 from understudy.controllers.api.digests import digest
 from understudy.controllers.api.group import GroupSpec
 from understudy.controllers.api.profile import ProfileSpec
+from understudy.controllers.api.topology import Colocation
 from understudy.controllers.rbg.problems import Invalid
 from understudy.controllers.rbg.template import matching, roles
 from understudy.controllers.rbg.template.blueprint import Blueprint
+from understudy.controllers.rbg.template.colocation import colocated, colocations_in
 from understudy.controllers.rbg.template.profiles import Profiles
 from understudy.runtime.objects import Json, Model
 
@@ -23,6 +25,7 @@ class _Inputs(Model, frozen=True):
     topology_key: str = ""
     profiles: dict[str, ProfileSpec] = {}
     matches: matching.Matches = ()
+    colocations: dict[str, tuple[Colocation, ...]] = {}
 
 
 def snapshot(
@@ -38,8 +41,8 @@ def snapshot(
     data: Json = {"spec": {field: [_REPLACE, *items] for field, items in stored.items()}}
     used = {each.profile_name: profiles[each.profile_name] for r in spec.roles for each in r.engine_runtimes}
     matches = matching.merged(blueprint.matched_roles for blueprint in blueprints.values())
-    if topology_key or used or matches:
-        data[_INPUTS] = _Inputs(topology_key, used, matches)
+    if (inputs := _Inputs(topology_key, used, matches, colocations_in(blueprints))) != _Inputs():
+        data[_INPUTS] = inputs
     return revision, _encode_as_go_does(data)
 
 
@@ -86,4 +89,4 @@ def restore(data: Json, profiles: Profiles | None = None) -> dict[str, Blueprint
             except Invalid:
                 continue
             break
-    return matching.matched(blueprints, inputs.matches)
+    return matching.matched(colocated(blueprints, inputs.colocations), inputs.matches)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from understudy.controllers.api import labels
 from understudy.controllers.api.group import LEADER, WORKER, GroupSpec, Role, StandalonePattern
+from understudy.controllers.api.topology import Packing
 from understudy.controllers.rbg.problems import Invalid, Path, Problem, pick_from, quoted
 from understudy.controllers.rbg.template import profiles, shapes, topology, wiring
 from understudy.controllers.rbg.template.blueprint import Blueprint, Part, Pattern
@@ -45,7 +46,9 @@ def blueprint(spec: GroupSpec, index: int, known: profiles.Profiles, topology_ke
             start_after=tuple(name for name in start_graph[part.name] if name in peers),
         )
     replaced_whole = role.annotations.get(labels.INSTANCE_GANG) == "true"
-    return Blueprint(role.name, pattern, role.stateful, finished, replaced_whole)
+    constraint = role.instance_topology_constraint
+    packing = Packing(constraint.pack) if constraint else Packing()
+    return Blueprint(role.name, pattern, role.stateful, finished, replaced_whole, packing=packing)
 
 
 def _pattern(role: Role, path: Path) -> Pattern:

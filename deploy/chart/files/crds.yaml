@@ -414,6 +414,34 @@ spec:
                         required:
                         - profileName
                       maxItems: 16
+                    instanceTopologyConstraint:
+                      type: object
+                      description: Keeps the pods of each instance in one domain,
+                        such as a rack.
+                      properties:
+                        pack:
+                          type: object
+                          description: Each level is the key of a node label. The
+                            nodes that share a value of it are one domain.
+                          properties:
+                            required:
+                              type: string
+                              maxLength: 317
+                              pattern: ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                              description: The pods share one domain of this label,
+                                or wait.
+                            preferred:
+                              type: string
+                              maxLength: 317
+                              pattern: ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                              description: The pods share one domain of this label
+                                if one has room. It lies within the required one.
+                        topologyName:
+                          type: string
+                          description: Has no effect, since the levels are node labels
+                            and need no topology object.
+                      required:
+                      - pack
                     scalingAdapter:
                       type: object
                       properties:
@@ -1066,6 +1094,35 @@ spec:
                                 required:
                                 - profileName
                               maxItems: 16
+                            instanceTopologyConstraint:
+                              type: object
+                              description: Keeps the pods of each instance in one
+                                domain, such as a rack.
+                              properties:
+                                pack:
+                                  type: object
+                                  description: Each level is the key of a node label.
+                                    The nodes that share a value of it are one domain.
+                                  properties:
+                                    required:
+                                      type: string
+                                      maxLength: 317
+                                      pattern: ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                                      description: The pods share one domain of this
+                                        label, or wait.
+                                    preferred:
+                                      type: string
+                                      maxLength: 317
+                                      pattern: ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                                      description: The pods share one domain of this
+                                        label if one has room. It lies within the
+                                        required one.
+                                topologyName:
+                                  type: string
+                                  description: Has no effect, since the levels are
+                                    node labels and need no topology object.
+                              required:
+                              - pack
                             scalingAdapter:
                               type: object
                               properties:
@@ -1490,6 +1547,35 @@ spec:
                                   description: By role, the instances that are enough
                                     to start with. A role that is left out needs them
                                     all.
+                            topologyConstraint:
+                              type: object
+                              description: Keeps all the pods of the rule's roles
+                                in one domain, such as a block of racks.
+                              properties:
+                                pack:
+                                  type: object
+                                  description: Each level is the key of a node label.
+                                    The nodes that share a value of it are one domain.
+                                  properties:
+                                    required:
+                                      type: string
+                                      maxLength: 317
+                                      pattern: ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                                      description: The pods share one domain of this
+                                        label, or wait.
+                                    preferred:
+                                      type: string
+                                      maxLength: 317
+                                      pattern: ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                                      description: The pods share one domain of this
+                                        label if one has room. It lies within the
+                                        required one.
+                                topologyName:
+                                  type: string
+                                  description: Has no effect, since the levels are
+                                    node labels and need no topology object.
+                              required:
+                              - pack
                   required:
                   - name
                   - roles
