@@ -45,7 +45,7 @@ def controllers(registry: CollectorRegistry) -> list[Controller[Any]]:
 def _inputs(group: RoleBasedGroup) -> object:
     counts = [counting.counts(group, role) for role in group.spec.roles]
     surging = [counting.may_have_extras(group, role) for role in group.spec.roles]
-    return group.metadata.generation, counts, surging
+    return group.metadata.generation, counts, surging, counting.is_dormant(group)
 
 
 def _adapters_of(cache: Cache, group: RoleBasedGroup) -> Iterator[Key]:
@@ -146,10 +146,11 @@ async def _report(ctx: Context, adapter: ScalingAdapter, refusal: Stall | None) 
     before, generation = adapter.status, adapter.metadata.generation
     selector, overridden, scaled_at = None, None, before.last_scale_time
     replicas, ready = counting.counts(group, found.role) if group and found.role else (0, 0)
-    # An unbound adapter gets no selector, so that its HPA reports an error and does not scale in vain.
+    # Unbound or dormant, it gets no selector, so that its HPA reports an error and does not scale in vain.
     if group and found.role and found.bound:
         pods = ctx.cache.owned(Pod, group) if counting.may_have_extras(group, found.role) else ()
-        selector = counting.selector(group, found.role, adapter.spec.replicas or replicas, pods)
+        if not counting.is_dormant(group):
+            selector = counting.selector(group, found.role, adapter.spec.replicas or replicas, pods)
         overridden = found.role.replicas
         if before.phase == "Bound" and before.observed_generation != generation:
             scaled_at = ctx.now().replace(microsecond=0)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from understudy.controllers.api import labels, names
+from understudy.controllers.api import controls, labels, names
 from understudy.controllers.api.core import Pod
 from understudy.controllers.api.group import Role, RoleBasedGroup
 from understudy.controllers.api.surge import SPARE_FOR
@@ -14,6 +14,14 @@ def counts(group: RoleBasedGroup, role: Role) -> tuple[int, int]:
     if status is None:
         return 0, 0
     return min(status.replicas, status.desired_replicas), min(status.ready_replicas, status.desired_replicas)
+
+
+def is_dormant(group: RoleBasedGroup) -> bool:
+    """Suspended, or not yet serving again. It gets no requests, which says nothing about demand."""
+    returning = (role for role in group.status.role_statuses if role.suspension)
+    return controls.is_suspended(group) or any(
+        role.last_size and not role.ready_replicas for role in returning
+    )
 
 
 def may_have_extras(group: RoleBasedGroup, role: Role) -> bool:

@@ -86,4 +86,4 @@ def replicas_in_force(group: RoleBasedGroup, role: Role, adapters: Iterable[Scal
         if adapter.generated and adapter.spec.replicas is not None:
             return adapter.spec.replicas
     running = group.status.role(role.name)
-    return max(role.replicas, running.desired_replicas if running else 0)
+    return max(role.replicas, running.last_size if running else 0)

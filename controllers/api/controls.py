@@ -4,6 +4,10 @@ They are no part of the spec, so whoever applies the manifest neither reverts th
 and none of them enters a revision's hash.
 """
 
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from functools import lru_cache
+
 from understudy.controllers.api.labels import OWN_PREFIX
 from understudy.runtime.objects import Object
 
@@ -17,9 +21,15 @@ SET_RESTART = OWN_PREFIX + "set-restart"
 """On a set's group: the set's `RESTART`, from when that group's turn came."""
 ALL = (PAUSED, SUSPENDED, RESTART, SET_RESTART)
 
+RESTARTED_FOR = OWN_PREFIX + "restarted-for"
+"""On a pod: the latest of those times when it was created. They are never compared with a clock."""
+
 # The reasons of `Ready`, which is False, while a group or a set is suspended.
 STOPPING = "Suspending"
 STOPPED = "Suspended"
+
+Restarts = Mapping[str, datetime]
+"""By what is to restart: `ROLE`, `ROLE/INSTANCE`, or the empty string for everything."""
 
 
 def is_paused(obj: Object) -> bool:
@@ -33,3 +43,53 @@ def is_suspended(obj: Object) -> bool:
 def of(obj: Object) -> dict[str, str]:
     annotations = obj.metadata.annotations
     return {key: annotations[key] for key in ALL if key in annotations}
+
+
+def for_members(groupset: Object) -> dict[str, str]:
+    return {SET_RESTART if key == RESTART else key: value for key, value in of(groupset).items()}
+
+
+def restarts_of(obj: Object) -> Restarts:
+    """Its own and its set's. An annotation that cannot be read asks for nothing."""
+    found: dict[str, datetime] = {}
+    for key in (RESTART, SET_RESTART):
+        if text := obj.metadata.annotations.get(key):
+            for scope, time in (parse_restarts(text) or {}).items():
+                found[scope] = max(time, found.get(scope, time))
+    return found
+
+
+@lru_cache(maxsize=1024)
+def parse_restarts(text: str) -> Restarts | None:
+    entries = (entry.rpartition("=") for entry in text.split(",") if entry.strip())
+    found = {scope.strip(): parse_time(time.strip()) for scope, _, time in entries}
+    valid = {scope: time for scope, time in found.items() if time}
+    return valid if len(valid) == len(found) else None
+
+
+def format_restarts(restarts: Restarts) -> str:
+    return ",".join(f"{scope}={format_time(time)}".removeprefix("=") for scope, time in restarts.items())
+
+
+def parse_time(text: str) -> datetime | None:
+    try:
+        time = datetime.fromisoformat(text)
+        return time.replace(tzinfo=time.tzinfo or UTC).astimezone(UTC)
+    except (ValueError, OverflowError):
+        return None
+
+
+def format_time(time: datetime) -> str:
+    return time.isoformat().replace("+00:00", "Z")
+
+
+def mistakes(annotations: Mapping[str, str]) -> dict[str, str]:
+    """What is wrong with each of these annotations that cannot be read, and so has no effect."""
+    found = {}
+    for key in (PAUSED, SUSPENDED):
+        if annotations.get(key, "") not in ("true", "false", ""):
+            found[key] = 'use "true" or "false"'
+    for key in (RESTART, SET_RESTART):
+        if key in annotations and parse_restarts(annotations[key]) is None:
+            found[key] = "use a time such as 2030-01-31T09:00:00Z, or ROLE=TIME"
+    return found

@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta, json
 
-from understudy.controllers.api import labels
+from understudy.controllers.api import controls, labels
 from understudy.controllers.api.group_status import GroupStatus
 from understudy.controllers.api.topology import TopologyConstraint
 from understudy.runtime.objects import Json, Model, Object, Resource
@@ -262,7 +262,12 @@ class RoleBasedGroup(Object, frozen=True):
     status: GroupStatus = GroupStatus()
 
     @property
+    def switches(self) -> dict[str, str]:
+        """The annotations that change what becomes of its pods, though editing them is no new generation."""
+        return labels.feature_annotations(self.metadata.annotations) | controls.of(self)
+
+    @property
     def observed(self) -> bool:
-        """Whether the status is about the present spec and feature annotations."""
+        """Whether the status is about the present spec and switches."""
         seen = self.status.observed_generation, self.status.observed_switches
-        return seen == (self.metadata.generation, labels.feature_annotations(self.metadata.annotations))
+        return seen == (self.metadata.generation, self.switches)

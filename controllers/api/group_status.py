@@ -46,6 +46,13 @@ class Trial(Model, frozen=True):
     """The role's size at the first of them. Growing later does not enlarge a batch that is a percentage."""
 
 
+class Suspension(Model, frozen=True):
+    replicas: int
+    """The role's size when the group was suspended."""
+    resumed_at: datetime | None = None
+    """When the suspension was lifted."""
+
+
 class RoleStatus(Model, frozen=True):
     name: str
     replicas: int
@@ -70,6 +77,8 @@ class RoleStatus(Model, frozen=True):
     progress: Progress | None = None
     starting_since: datetime | None = None
     """Set while a new role, or one that was at zero, awaits its first ready instance, up to the deadline."""
+    suspension: Suspension | None = None
+    """Present from when the group is suspended until it serves again."""
 
     @property
     def down(self) -> bool:
@@ -79,6 +88,12 @@ class RoleStatus(Model, frozen=True):
     @property
     def rolling(self) -> bool:
         return self.progress is not None and self.progress.rollout
+
+    @property
+    def last_size(self) -> int:
+        """The desired instances, or while the group is suspended, as they were before."""
+        is_suspended = self.suspension and not self.suspension.resumed_at
+        return self.suspension.replicas if self.suspension and is_suspended else self.desired_replicas
 
 
 class InstanceRecord(Model, frozen=True):

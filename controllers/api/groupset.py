@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from understudy.controllers.api import labels
+from understudy.controllers.api import controls, labels
 from understudy.controllers.api.group import API_VERSION, GroupSpec, RoleBasedGroup
 from understudy.runtime import objects
 from understudy.runtime.objects import Model, Object, Resource, Status
@@ -67,6 +67,8 @@ class SetStatus(Status, frozen=True):
     ready_replicas: int = 0
     updated_replicas: int = 0
     trial: Trial | None = None
+    observed_switches: dict[str, str] = {}
+    """The annotations that pause, suspend or restart the set, as they were for this status."""
 
 
 class RoleBasedGroupSet(Object, frozen=True):
@@ -77,6 +79,12 @@ class RoleBasedGroupSet(Object, frozen=True):
     spec: SetSpec
     status: SetStatus = SetStatus()
 
+    @property
+    def observed(self) -> bool:
+        """Whether the status is about the present spec and annotations."""
+        seen = self.status.observed_generation, self.status.observed_switches
+        return seen == (self.metadata.generation, controls.of(self))
+
     def member(self, index: int) -> RoleBasedGroup:
         """The group that the template gives for an index."""
         template, name = self.spec.group_template, self.metadata.name
@@ -85,6 +93,6 @@ class RoleBasedGroupSet(Object, frozen=True):
             f"{name}-{index}",
             self.metadata.namespace,
             labels=template.all_labels | own,
-            annotations=template.all_annotations,
+            annotations=template.all_annotations | controls.for_members(self),
         )
         return RoleBasedGroup(metadata, template.spec)

@@ -19,6 +19,7 @@ from understudy.controllers.groupset.members import (
     has_served,
     is_ready,
     is_settled,
+    is_stopped,
     serves_nothing,
     stall_of,
 )
@@ -66,7 +67,7 @@ def controllers(registry: CollectorRegistry) -> list[Controller[Any]]:
 def _inputs(group: RoleBasedGroup) -> object:
     meta = group.metadata
     state = is_ready(group), is_settled(group), has_served(group), serves_nothing(group), stall_of(group)
-    return meta.generation, meta.labels, meta.annotations, meta.owner_references, state
+    return meta.generation, meta.labels, meta.annotations, meta.owner_references, state, is_stopped(group)
 
 
 def _sets_of(cache: Cache, group: RoleBasedGroup) -> Iterator[Key]:
@@ -112,6 +113,10 @@ def _writes(ctx: Context, groupset: RoleBasedGroupSet, step: Plan) -> Iterator[t
 
     for group in step.delete:
         yield write("delete", group, partial(ctx.client.delete, group))
+    for group, annotations in step.annotate:
+        yield write(
+            "update", group, partial(ctx.client.patch, group, {"metadata": {"annotations": annotations}})
+        )
     for update in step.update:
         yield write("update", update.stored, partial(patch, update))
     for group in step.create:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from understudy.controllers.api import labels
+from understudy.controllers.api import controls, labels
 from understudy.controllers.api.group import RoleBasedGroup
 from understudy.controllers.api.group_status import READY, STALLED
 from understudy.controllers.api.groupset import MAX_GROUPS, RoleBasedGroupSet
@@ -32,6 +32,16 @@ class Member(NamedTuple):
         return self.stored is not None and is_ready(self.stored)
 
     @property
+    def control_changes(self) -> dict[str, str | None]:
+        """What waits for no turn: pausing and suspending, their ends, and calling off a restart."""
+        if self.stored is None or self.stored.deleting:
+            return {}
+        has, wanted = self.stored.metadata.annotations, self.wanted.metadata.annotations
+        keys = [controls.PAUSED, controls.SUSPENDED]
+        keys += [] if controls.SET_RESTART in wanted else [controls.SET_RESTART]
+        return {key: wanted.get(key) for key in keys if has.get(key) != wanted.get(key)}
+
+    @property
     def outdated(self) -> bool:
         return self.stored is not None and not self.stored.deleting and not self.current
 
@@ -47,13 +57,14 @@ class Comparisons:
     """Compares one set's groups with its template, each only when either has changed."""
 
     def __init__(self) -> None:
-        self._set_version: tuple[str, int] | None = None
+        self._set_version: object = None
         self._known: dict[int, tuple[str, Member]] = {}
         """With the group's resource version. The group is left out, or an old copy would stay in memory."""
 
     def members(self, groupset: RoleBasedGroupSet, owned: Sequence[RoleBasedGroup]) -> dict[int, Member]:
         """By index, highest first: the groups that should exist, and those that scale-in has left over."""
-        if self._set_version != (version := (groupset.metadata.uid, groupset.metadata.generation)):
+        version = groupset.metadata.uid, groupset.metadata.generation, controls.of(groupset)
+        if self._set_version != version:
             self._set_version, self._known = version, {}
         stored = {index: group for group in owned if (index := _index_of(groupset, group)) is not None}
         indexes = stored.keys() | range(min(groupset.spec.replicas, groups_that_fit(groupset)))
@@ -80,7 +91,9 @@ def _compare(wanted: RoleBasedGroup, stored: RoleBasedGroup | None) -> Member:
     if stored.deleting or stored.spec != wanted.spec:
         return member
     changes = difference(stored, wanted).get("metadata", {})
-    current = not labels.feature_annotations(changes.get("annotations", {}))
+    annotations = changes.get("annotations", {})
+    # A restart takes its turn as a release does.
+    current = not labels.feature_annotations(annotations) and not annotations.get(controls.SET_RESTART)
     return member._replace(current=current, drifted=current and bool(changes))
 
 
@@ -91,6 +104,8 @@ def is_ready(group: RoleBasedGroup) -> bool:
 def is_settled(group: RoleBasedGroup) -> bool:
     """Ready, and as far along as it will go. A paused or partitioned rollout has no running clock."""
     moving = any(role.progress and role.progress.since for role in group.status.role_statuses)
+    if controls.is_paused(group):  # with its whole set, which has not given up on the rollout
+        moving |= any(role.rolling for role in group.status.role_statuses)
     return group.observed and is_ready(group) and not moving and not group.status.is_true(STALLED)
 
 
@@ -109,6 +124,11 @@ def has_served(group: RoleBasedGroup) -> bool:
 
 def serves_nothing(group: RoleBasedGroup) -> bool:
     return not any(role.ready_replicas for role in group.status.role_statuses)
+
+
+def is_stopped(group: RoleBasedGroup) -> bool:
+    ready = group.status.condition(READY)
+    return group.observed and ready is not None and ready.reason == controls.STOPPED
 
 
 def stall_of(group: RoleBasedGroup) -> Condition | None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from understudy.controllers.api import controls
 from understudy.controllers.api.group import RoleBasedGroup
 from understudy.controllers.api.groupset import GroupTemplate, RoleBasedGroupSet, Trial
 from understudy.controllers.groupset.members import Member, groups_that_fit, serves_nothing
@@ -26,6 +27,7 @@ class Plan(NamedTuple):
     """The groups that count against `maxUnavailable`."""
     trial: Trial | None
     """Store it before updating or deleting a group."""
+    annotate: Sequence[tuple[RoleBasedGroup, dict[str, str | None]]] = ()
 
 
 def plan(
@@ -49,9 +51,16 @@ def plan(
 
 def _roll(groupset: RoleBasedGroupSet, members: dict[int, Member], trial: Trial | None) -> Plan:
     budget = _max_unavailable(groupset, groupset.spec.replicas)
+    annotate = [(e.stored, changes) for e in members.values() if e.stored and (changes := e.control_changes)]
+    # Until a group has heard that a pause is over, its status says nothing of what it is about to take down.
+    is_held = controls.is_paused(groupset) or bool(annotate)
     batch = _FirstBatch(groupset, trial)
     create = []
-    update = [Update(each.stored, each.wanted) for each in members.values() if each.stored and each.drifted]
+    update = [
+        Update(each.stored, each.wanted)
+        for each in members.values()
+        if each.stored and each.drifted and not annotate
+    ]
     unsettled = [each.wanted.metadata.name for each in members.values() if not each.settled]
     arriving = sum(not each.settled and not each.outdated for each in members.values())
 
@@ -74,12 +83,12 @@ def _roll(groupset: RoleBasedGroupSet, members: dict[int, Member], trial: Trial 
             has_turn = arriving < budget and down < budget
         else:
             has_turn = arriving < budget or serves_nothing(member.stored)
-        if has_turn and batch.admit(index):
+        if has_turn and not is_held and batch.admit(index):
             update.append(Update(member.stored, member.wanted))
             unsettled += [member.wanted.metadata.name] if member.settled else []
             arriving += 1
             down += member.ready
-    return Plan(create, update, [], unsettled, batch.record())
+    return Plan(create, update, [], unsettled, batch.record(), annotate)
 
 
 class _FirstBatch:
@@ -89,6 +98,7 @@ class _FirstBatch:
         self._trial = trial
         self._indexes = set(trial.indexes if trial else ())
         self._size = _max_unavailable(groupset, trial.replicas) if trial and not trial.failed else 0
+        self._size *= not controls.is_paused(groupset)
         self._fallback: GroupTemplate | None = None
 
     def admit(self, index: int) -> bool:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from understudy.controllers.api import controls
 from understudy.controllers.api.group import RoleBasedGroup
 from understudy.controllers.api.group_status import READY, ROLLING_UPDATE
 from understudy.controllers.api.groupset import RoleBasedGroupSet
@@ -10,6 +11,7 @@ from understudy.controllers.groupset.members import (
     Comparisons,
     groups_that_fit,
     is_ready,
+    is_stopped,
     stall_of,
 )
 from understudy.controllers.groupset.plan import Plan
@@ -21,7 +23,7 @@ from understudy.runtime.context import Context
 
 async def store_rollout(ctx: Context, groupset: RoleBasedGroupSet, step: Plan, *, rolling: bool) -> None:
     waiting = f"waiting for {', '.join(step.unsettled[:3])}" if rolling and step.unsettled else ""
-    reason = "Updating" if rolling else "Updated"
+    reason = "Updated" if not rolling else "Paused" if controls.is_paused(groupset) else "Updating"
     extra_status: dict[str, Any] = {"trial": step.trial} if step.trial or groupset.status.trial else {}
     await ctx.set_condition(groupset, ROLLING_UPDATE, rolling, reason, waiting, **extra_status)
 
@@ -41,14 +43,19 @@ async def report(
     await set_stalled(ctx, groupset, stall)
     await store_rollout(ctx, groupset, step, rolling=rolling)
     # Not Ready between two groups' updates either, or whoever waits for it would leave too early.
-    all_ready = ready == len(live) == desired and not rolling and stall is None
+    is_moving = rolling and not controls.is_paused(groupset)
+    all_ready = ready == len(live) == desired and not is_moving and stall is None
+    reason = "AllReplicasReady" if all_ready else "RolloutInProgress" if is_moving else "ReplicasNotReady"
+    if controls.is_suspended(groupset):
+        all_ready, reason = False, controls.STOPPED if all(map(is_stopped, live)) else controls.STOPPING
     await ctx.set_condition(
         groupset,
         READY,
         all_ready,
-        "AllReplicasReady" if all_ready else "RolloutInProgress" if rolling else "ReplicasNotReady",
+        reason,
         f"{ready} of {desired} groups are ready",
         observed_generation=groupset.metadata.generation,
+        observed_switches=controls.of(groupset) or None,
         replicas=len(live),
         ready_replicas=ready,
         updated_replicas=sum(each.current for each in members),

@@ -9,6 +9,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from understudy.controllers.api import controls
 from understudy.controllers.api.adapter import ADAPTERS_BY_GROUP, claimants, replicas_in_force
 from understudy.controllers.api.core import Pod
 from understudy.controllers.api.group import RoleBasedGroup
@@ -90,7 +91,7 @@ class Acceptance:
     def _last_size(self, group: RoleBasedGroup, role: str) -> int:
         """A revision holds no sizes. If the status has lost them too, every instance that exists stays."""
         if (status := group.status.role(role)) and status.revision:
-            return status.desired_replicas
+            return status.last_size
         found = self._instances.of(role)
         return max(len(found.everyone), max(found.by_ordinal, default=-1) + 1)
 
@@ -105,7 +106,8 @@ class Acceptance:
                 continue
             templates = blueprint.template_ids
             # With nothing to lose, pods that are created at once are their own check.
-            if not self._instances.pods and not role.dependencies and accepted.replicas[role.name]:
+            starts_now = accepted.replicas[role.name] and not controls.is_suspended(group)
+            if starts_now and not self._instances.pods and not role.dependencies:
                 checked_for_real.update(templates)
             else:
                 new = {

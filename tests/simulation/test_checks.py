@@ -118,6 +118,7 @@ RECREATED = {"do": "release", "to": {"version": 2}}
 ONE = {"replicas": 1}
 RELEASED = {"do": "release", "roles": "ab"}
 BAD = {"do": "bad_release"}
+SUSPENDED = {"do": "suspend"}
 LOST = {"do": "delete_pod"}
 SKEW = {"rollingUpdate": {"maxSkew": "1%"}}
 WIDE = {"replicas": 4, "unavailable": 4}
@@ -171,6 +172,24 @@ CASES = {
         story({"do": "release_image", "image": "unpullable"}, pre_pull=True) | {"world": {"pull": 8}},
         misreading("/pre-pull", "/other"),
     ),
+    "suspend-starts-pod": (story(SUSPENDED, LOST), misreading("dev/suspended", "dev/other")),
+    "suspend-status": (story(SUSPENDED), misreading("dev/suspended", "dev/other")),
+    "suspend-leaves-pods": (story(SUSPENDED), dropping("delete", "pods")),
+    "suspend-stops-too-early": (
+        story(SUSPENDED, b={"needs": "a"}) | {"world": {"stop": 6}},
+        misreading('"dependencies":["a"]', '"dependencies":[]'),
+    ),
+    "suspend-resumes-too-early": (
+        story(SUSPENDED, b={"needs": "a"}),
+        misreading('"dependencies":["a"]', '"dependencies":[]'),
+    ),
+    "suspend-set-differs": (story(SUSPENDED, groups=2), misreading("dev/suspended", "dev/other")),
+    "pause-ignored by annotation": (story({"do": "pause"}, RELEASED), misreading("dev/paused", "dev/other")),
+    "needless-disruption in a paused restart": (
+        story({"do": "pause"}, {"do": "restart"}),
+        misreading("dev/paused", "dev/other"),
+    ),
+    "does-not-converge on a restart": (story({"do": "restart"}), misreading("dev/restart", "dev/other")),
     "not-one-repair": (story(a={"size": 2}, ending="delete"), misreading(REBUILT, "None")),
     "does-not-converge": (story(RELEASED), misreading('"paused":false', '"paused":true')),
 }

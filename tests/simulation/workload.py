@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from tests.simulation.world.cluster import GROUPS, POLICIES, SETS
 from tests.simulation.world.nodes import GPU, UNREACHABLE
-from understudy.controllers.api import labels
+from understudy.controllers.api import controls, labels
 from understudy.controllers.api.digests import digest
 from understudy.controllers.api.group import API_VERSION
 from understudy.controllers.api.group_status import PROGRESS_DEADLINE
@@ -110,9 +110,15 @@ class Workload:
         if self.stored is None:
             self._cluster.objects.create(document)
         elif document != self._applied:
+            given = self.stored.meta.get("annotations", {})
+            annotations = {key: given[key] for key in controls.ALL if key in given}
             changes = [
                 {"op": "add", "path": "/spec", "value": document["spec"]},
-                {"op": "add", "path": "/metadata/annotations", "value": document["metadata"]["annotations"]},
+                {
+                    "op": "add",
+                    "path": "/metadata/annotations",
+                    "value": annotations | document["metadata"]["annotations"],
+                },
             ]
             self._cluster.objects.patch(self.plural, NAME, changes)
         self._applied = document

@@ -234,6 +234,8 @@ class Spares:
             self._release(drain, instance)
             if covered and spare:
                 role.ledger.count_on(spare)
+                if instance in role.ledger.leaving and not role.stateful:
+                    self.existing.remove(spare)  # it takes the place, which must not be filled twice
             return
         role.label(instance.live.values(), RELEASED, None)
         stands_in = instance in self.existing and instance in role.ledger.available
@@ -247,7 +249,9 @@ class Spares:
         """
         role, leader = self._role, instance.leader
         role.ledger.withhold(instance)
-        if leader and instance.can_serve and leader.spec.node_name == drain.node:
+        if not drain.node:
+            role.retire(instance)
+        elif leader and instance.can_serve and leader.spec.node_name == drain.node:
             role.label([leader], RELEASED, drain.uid)
         elif leader and instance.can_serve and role.on_draining_node(instance.pods):
             recovery.move(role, instance)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
+from understudy.controllers.api import controls
 from understudy.controllers.api.core import ConfigMap, ControllerRevision, Pod, Service
 from understudy.controllers.rbg.plan import gangs, health, node_history, progress, publishing, scale_down
 from understudy.controllers.rbg.plan.model import Inputs, Plan, Subject, Verb, Write
@@ -40,6 +41,8 @@ def plan_group(inputs: Inputs, published: publishing.Published) -> Plan:
     deadline, problem = progress.deadline_of(inputs.group)
     health.note_starts(inputs, plan, deadline)
     plan.stalls += [problem] if problem else []
+    mistakes = controls.mistakes(inputs.group.metadata.annotations)
+    plan.stalls += (Stall("InvalidAnnotation", f"{key}: {remedy}") for key, remedy in mistakes.items())
     return plan
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from functools import cached_property
 
-from understudy.controllers.api import labels, names
+from understudy.controllers.api import controls, labels, names
 from understudy.controllers.api.core import Pod
 from understudy.controllers.api.digests import digest
 from understudy.controllers.api.group import LEADER
@@ -94,6 +94,12 @@ class Instance:
     @cached_property
     def leader(self) -> Pod | None:
         return retirement.leader_of(self.pods)
+
+    @cached_property
+    def restarted_for(self) -> float:
+        """The latest request for a restart that all its pods were created after."""
+        texts = (pod.metadata.annotations.get(controls.RESTARTED_FOR, "") for pod in self.pods)
+        return min(to_seconds(controls.parse_time(text)) for text in texts)
 
     @cached_property
     def fingerprint(self) -> str:

@@ -98,6 +98,7 @@ class Drain(NamedTuple):
     instance: str
     pod_uid: str
     node: str
+    """Empty if no Surge asks, but a restart that must not lower the role's capacity."""
     wants_spare: bool
     """False when there can be no spare, and the instance must move within `maxUnavailable`."""
     urgent: bool = False
@@ -178,6 +179,8 @@ class Plan:
     stalls: list[Stall] = field(default_factory=list)
     warnings: list[Stall] = field(default_factory=list)
     """For Events: what a person should know, but need not act on."""
+    has_pods_to_stop: bool = False
+    """The group is suspended, and some remain."""
 
     stopping: set[str] = field(default_factory=set)
     replacements: dict[str, tuple[int, float]] = field(default_factory=dict)

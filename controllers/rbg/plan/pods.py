@@ -2,6 +2,9 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
+from msgspec.structs import replace
+
+from understudy.controllers.api import controls
 from understudy.controllers.api.core import ConfigMap
 from understudy.controllers.api.group import Role
 from understudy.controllers.api.group_status import RoleStatus
@@ -13,7 +16,9 @@ from understudy.controllers.rbg.plan import (
     prepull,
     progress,
     recovery,
+    renewal,
     shortage,
+    suspension,
 )
 from understudy.controllers.rbg.plan.drains import Spares
 from understudy.controllers.rbg.plan.model import Drain, Inputs, Plan
@@ -38,12 +43,17 @@ def plan_pods(inputs: Inputs, drains: Sequence[Drain], unsupported: Mapping[str,
     previous = {
         name: memory.roles.get(name) or group.status.role(name) or RoleStatus(name, 0, 0, 0) for name in roles
     }
+    previous = suspension.as_remembered(inputs, previous)
+    if controls.is_suspended(group):
+        return suspension.stop_in_order(inputs, plan, previous)
     blockers = _blockers(roles, previous, inputs, unsupported)
     started = [name for name in roles if not blockers[name]]
     replicas = coordination.paced_replicas(inputs, {name: previous[name] for name in started})
 
     budgets = {name: budget_of(roles[name], replicas[name], rules) for name in roles}
-    paused = {name for name in roles if roles[name].rolling_update.paused or not inputs.accepted.is_latest}
+    all_paused = controls.is_paused(group) or not inputs.accepted.is_latest
+    paused = {name for name in roles if all_paused or roles[name].rolling_update.paused}
+    paused.update(suspension.waiting_releases(inputs, previous))
     # These follow the pods, so their refusal would end as an old pod came back, and return as it was taken.
     listings = ConfigMap.resource.kind, inputs.scheduler.kind.resource.kind
     stay_old = paused | {name for name, kinds in unsupported.items() if not set(kinds) <= set(listings)}
@@ -74,6 +84,7 @@ def plan_pods(inputs: Inputs, drains: Sequence[Drain], unsupported: Mapping[str,
     for role, layout in layouts.items():
         layout.shrink()
         layout.rollout.advance(layout.take)
+        renewal.advance(role, layout.rollout)
         recovery.heal(role)
         layout.grow()
         gates.keep_true(role)
@@ -85,10 +96,12 @@ def plan_pods(inputs: Inputs, drains: Sequence[Drain], unsupported: Mapping[str,
         progress.report(role, layout.rollout)
 
     for name in filter(blockers.get, roles):
-        _report_waiting(inputs, plan, name, blockers[name])
+        _report_waiting(inputs, plan, previous[name], blockers[name])
     for name in inputs.instances.by_role.keys() - roles.keys():
         for instance in inputs.instances.of(name).by_name.values():
             stop(inputs, plan, instance, list(instance.live.values()), {})
+    renewal.mark_new_pods(inputs, plan)
+    suspension.follow_resumption(inputs, plan, previous)
     progress.report_revisions(inputs, plan, matches)
     places = {name: index for index, name in enumerate(roles)}
     plan.roles.sort(key=lambda status: places[status.name])
@@ -108,6 +121,7 @@ def _lay_out(
     layouts: dict[RolePlan, Stateful | Stateless] = {}
     for role, trial in trials.items():
         recovery.resume(role)
+        role.drains = role.drains or renewal.requests_for_spares(role)
         spares = Spares(role)
         spares.settle()
         layouts[role] = (Stateful if role.stateful else Stateless)(role, trial, spares)
@@ -146,8 +160,9 @@ def _blockers(
     return blockers
 
 
-def _report_waiting(inputs: Inputs, plan: Plan, role: str, blockers: Collection[str]) -> None:
+def _report_waiting(inputs: Inputs, plan: Plan, previous: RoleStatus, blockers: Collection[str]) -> None:
+    role = previous.name
     desired, revision = inputs.accepted.replicas[role], inputs.accepted.resolved.blueprints[role].revision
-    plan.roles.append(RoleStatus(role, 0, 0, 0, desired_replicas=desired, revision=revision))
+    plan.roles.append(replace(suspension.at_rest(previous), desired_replicas=desired, revision=revision))
     if desired:
         plan.unready.append(f"{role}: waiting for {', '.join(blockers)}")

@@ -62,7 +62,7 @@ def report(role: RolePlan, rollout: Rollout) -> None:
         held = rollout.old and not rollout.pending and role.budget.partition
         plan.outdated[role.name] = "Paused" if paused else "Partitioned" if held else "Updating"
     _wake_for_instances(role)
-    _report_stuck_pods(role)
+    report_stuck_pods(role)
     if rollout.needs_extra:
         _report_lack_of_room(role)
     _report_unlabelled_pods(role)
@@ -169,7 +169,7 @@ def _progress(role: RolePlan, rollout: Rollout, arrived: bool) -> Progress | Non
     )
 
 
-def _report_stuck_pods(role: RolePlan) -> None:
+def report_stuck_pods(role: RolePlan) -> None:
     for instance in role.needs_attention:
         if stuck := role.stuck_pods(instance):
             name, node = stuck[0].metadata.name, stuck[0].spec.node_name
@@ -200,7 +200,7 @@ def _check_deadline(role: RolePlan, since: float) -> None:
     culprit = min(unready, key=lambda each: (each.revision != role.revision, each.name), default=None)
     if culprit is None and len(role.instances) >= role.budget.replicas:
         return  # only minReadySeconds has yet to pass
-    cause = _explain(culprit) if culprit else "an instance has no pods"
+    cause = explain(culprit) if culprit else "an instance has no pods"
     waited = format_duration(timedelta(seconds=deadline))
     message = (
         f"role {role.name} has made no progress for {waited}: {cause}; correct the spec, or go back with "
@@ -209,7 +209,7 @@ def _check_deadline(role: RolePlan, since: float) -> None:
     role.plan.stalls.append(Stall("ProgressDeadlineExceeded", message))
 
 
-def _explain(instance: Instance) -> str:
+def explain(instance: Instance) -> str:
     # Its peers are unready only through their gates.
     pod = min(instance.pods, key=lambda pod: (pod.containers_ready and not pod.deleting, pod.ready))
     if pod.containers_ready and not pod.deleting and not instance.whole:

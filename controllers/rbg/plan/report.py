@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from understudy.controllers.api import labels
+from understudy.controllers.api import controls
 from understudy.controllers.api.group import RoleBasedGroup
 from understudy.controllers.api.group_status import STALLED, GroupStatus, InstanceRecord, RoleStatus
 from understudy.controllers.rbg.plan.group import keeps_pods_from_spec
@@ -58,9 +58,11 @@ def report_of(
         stalls.append(reported)
 
     reason = "RolloutInProgress" if plan.rolling else "RoleNotReady" if plan.unready else "AllRolesReady"
+    if controls.is_suspended(group):
+        reason = controls.STOPPING if plan.has_pods_to_stop else controls.STOPPED
     fields = GroupStatus(
         observed_generation=group.metadata.generation,
-        observed_switches=labels.feature_annotations(group.metadata.annotations),
+        observed_switches=group.switches,
         state=state_of(group, plan).value,
         role_statuses=tuple(plan.roles),
         ready_instances=", ".join(f"{r.name} {r.ready_replicas}/{r.desired_replicas}" for r in plan.roles),

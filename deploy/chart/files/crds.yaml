@@ -613,6 +613,20 @@ spec:
                       format: date-time
                       description: Set while a new role, or one that was at zero,
                         awaits its first ready instance, up to the deadline.
+                    suspension:
+                      type: object
+                      properties:
+                        replicas:
+                          type: integer
+                          description: The role's size when the group was suspended.
+                        resumedAt:
+                          type: string
+                          format: date-time
+                          description: When the suspension was lifted.
+                      required:
+                      - replicas
+                      description: Present from when the group is suspended until
+                        it serves again.
                   required:
                   - name
                   - replicas
@@ -1276,6 +1290,12 @@ spec:
                 required:
                 - template
                 - replicas
+              observedSwitches:
+                type: object
+                additionalProperties:
+                  type: string
+                description: The annotations that pause, suspend or restart the set,
+                  as they were for this status.
             default:
               observedGeneration: -1
         required:

@@ -11,6 +11,7 @@ from tests.simulation.checks.releases import Releases
 from tests.simulation.checks.sets import Sets
 from tests.simulation.checks.status import Status
 from tests.simulation.checks.stops import Stops
+from tests.simulation.checks.suspensions import Suspensions
 from tests.simulation.checks.traffic import Traffic
 
 CHECKS = (
@@ -26,4 +27,5 @@ CHECKS = (
     Stops,
     Matching,
     PrePull,
+    Suspensions,
 )

@@ -2,6 +2,7 @@
 
 from tests.simulation.workload import NAME, engine_of
 from tests.simulation.world.cluster import ADAPTERS, BUDGETS, GROUPS, is_true
+from understudy.controllers.api.controls import RESTART, SET_RESTART
 
 FINISHED = ("Completed", "Undone", "Refused")
 
@@ -26,6 +27,11 @@ def _shortfalls(judge, workload):
                 yield f"{min(role.instances)} is left over"
         if not group.is_leaving:
             yield from _group_shortfalls(cluster, group, workload)
+    if stored and workload.groups is not None:
+        asked = stored.meta.get("annotations", {}).get(RESTART)
+        for group in cluster.list(GROUPS):
+            if group.meta.get("annotations", {}).get(SET_RESTART) != asked:
+                yield f"{group.key.name} has not heard of its set's restart"
     if stored and not is_true(stored, "Ready"):
         yield f"the {stored.kind.resource.kind} is not Ready"
     for warmup in cluster.list("rolebasedgroupwarmups"):
@@ -44,6 +50,8 @@ def _role_shortfalls(cluster, role, settings):
             yield f"{instance.name} does not serve, or is a spare or released"
         if instance.is_beyond(replicas) or (instance.ordinal is None) != settings.stateless:
             yield f"{instance.name} is left over"
+        if role.group.controls.must_restart(role, instance):
+            yield f"{instance.name} has not been restarted"
         for pod in instance.live:
             engine = engine_of(settings, is_lead=pod.is_lead)
             is_new = pod.release == role.wanted.release and pod.release.startswith(settings.release)

@@ -2,12 +2,13 @@
 
 import math
 
+from tests.simulation.checks.controls import Controls
 from tests.simulation.checks.terms import is_matching, shared, terms_of
 from tests.simulation.world.cluster import ADAPTERS, POLICIES, conditions_of
 
 RACE = 0.5
 """Seconds for which the operator may act on what has just ceased to be true."""
-_SPEC_IS_IN_FORCE = ("AllRolesReady", "RoleNotReady", "RolloutInProgress")
+_SPEC_IS_IN_FORCE = ("AllRolesReady", "RoleNotReady", "RolloutInProgress", "Suspending", "Suspended")
 
 
 class Role:
@@ -55,6 +56,9 @@ class Role:
         oldest = self.group.cluster.now - RACE
         return [each for each, time in self._lost_at.items() if time >= oldest and not each.counts]
 
+    def may_restart(self, instance):
+        return self.group.controls.may_restart(self, instance, self.group.cluster.now, RACE)
+
     def note_loss(self, instance):
         self._lost_at[instance] = self.group.cluster.now
 
@@ -76,6 +80,7 @@ class Group:
         """Its roles are matched, or were. Those of a matched revision that still runs roll together."""
         self._specs = []
         """The last that was surely accepted, and those since. The operator may be on any of them."""
+        self.controls = Controls()
         self.update(stored)
 
     def role(self, name):
@@ -88,6 +93,7 @@ class Group:
         self.is_leaving = stored.deleting
         self.status = stored.body.get("status", {})
         self.conditions = conditions_of(stored)
+        self.controls.update(stored, self.cluster.now)
         self.is_observed = self.status.get("observedGeneration") == stored.meta["generation"]
         spec = {role["name"]: role for role in stored.body["spec"]["roles"]}
         if self.is_observed and self.reason("Ready") in _SPEC_IS_IN_FORCE:
@@ -123,7 +129,8 @@ class Group:
         if "scaling" in strategy and role.status:
             paced = role.status.get("pacedReplicas", role.status.get("desiredReplicas", 0))
             counts.insert(0, min(paced, counts[0]))
-        return [terms_of(spec, count, strategy) for count in counts]
+        found = [terms_of(spec, count, strategy) for count in ([0] if self.controls.suspended else counts)]
+        return [terms._replace(paused=True) for terms in found] if self.controls.paused else found
 
     def is_true(self, type):
         return self.conditions.get(type, {}).get("status") == "True"

@@ -40,6 +40,7 @@ class Pod:
         self.last_ready_container = None
         self.is_cut_off = False
         """Its Node is marked unreachable or has been deleted, so that its status means nothing."""
+        self.born = math.inf
         self.stored = stored
 
     def update(self, stored, now, by_meddler):
@@ -49,7 +50,7 @@ class Pod:
             self.edits |= {key: given.get(key) for key in before if given.get(key) != before[key]}
         if self.edits:
             self.edits = {key: value for key, value in self.edits.items() if given.get(key) == value}
-        self.stored = stored
+        self.stored, self.born = stored, min(self.born, now)
         self.tampered = bool(self.edits) or "ownerReferences" not in meta
         self.release = given.get(RELEASE) + MATCHED * bool(self.matched)
         self.released = RELEASED in given

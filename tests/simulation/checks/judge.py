@@ -110,7 +110,7 @@ class Judge:
             for check in self._checks:
                 check.pod_stopping(role, instance, pod, how)
         counted = instance.counts
-        before = counted and (instance.release, instance.place, self._is_explained(instance))
+        before = counted and (instance.release, instance.place, self._is_explained(role, instance))
         if new is None:
             del instance.pods[pod.name], self._homes[pod.uid]
         else:
@@ -151,8 +151,9 @@ class Judge:
             instance.pods[stored.key.name] = Pod(stored)
             self._homes[stored.meta["uid"]] = role, instance
 
-    def _is_explained(self, instance):
-        return instance.spare_of or not self.is_sound(instance) or self.is_drained(instance)
+    def _is_explained(self, role, instance):
+        is_wanted_gone = self.is_drained(instance) or role.may_restart(instance)
+        return instance.spare_of or not self.is_sound(instance) or is_wanted_gone
 
     def _judge_loss(self, role, instance, pod, release, place, is_explained):
         author, recently = self._cluster.author, self._cluster.now - RACE

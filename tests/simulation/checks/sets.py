@@ -6,6 +6,7 @@ from collections import defaultdict
 from tests.simulation.checks.check import MOMENT, Check, Doubt
 from tests.simulation.workload import NAME
 from tests.simulation.world.cluster import GROUPS, SETS, is_true
+from understudy.controllers.api.controls import SET_RESTART
 
 
 class Sets(Check):
@@ -37,7 +38,7 @@ class Sets(Check):
             del self._hit[key]
 
     def _group_changed(self, old, new):
-        if not (old and new and self.cluster.author == "operator") or old.body["spec"] == new.body["spec"]:
+        if not (old and new and self.cluster.author == "operator") or not _takes_a_turn(old, new):
             return
         group = self.judge.groups.get(new.meta["uid"])
         if group not in self._members():
@@ -83,3 +84,8 @@ class Sets(Check):
         if said > len(ready) or (is_true(stored, "Ready") and len(ready) < wanted):
             message = f"it says that {said} groups are ready, and {len(ready)} of {wanted} are"
             yield Doubt("5-set-is-wrong", NAME, message, MOMENT, self.judge.refusals.excuse(f"{SETS}/status"))
+
+
+def _takes_a_turn(old, new):
+    before, restart = (each.meta.get("annotations", {}).get(SET_RESTART) for each in (old, new))
+    return old.body["spec"] != new.body["spec"] or restart not in (None, before)

@@ -82,6 +82,7 @@ class Status(Check):
     def _has_arrived(self, role):
         instances, wanted = role.instances.values(), role.wanted
         is_sure = role.is_kept and role.terms == [wanted] and len(instances) == wanted.replicas
+        is_sure &= not role.group.controls.suspended and not any(map(role.may_restart, instances))
         return is_sure and all(
             self._surely_counts(each) and each.release == wanted.release and not each.spare_of and each.counts
             for each in instances
