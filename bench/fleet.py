@@ -13,6 +13,8 @@ from understudy.controllers.api.crds import definitions
 from understudy.runtime.objects import Json
 from understudy.runtime.testing.cluster import ADMIN
 
+_SCRAPES = 10
+
 
 async def ours(options: Options) -> Figures:
     return await _all_steps(options, options.operator, definitions())
@@ -27,6 +29,7 @@ async def scale(options: Options) -> Figures:
         await _create_and_roll_out(bench, groups, options.operator)
         await _restart(bench, groups, options.operator)
         await _plan_a_drain(bench)
+        await _scrape(bench, groups)
 
         # The last names, which a backlog taken in order would reach last.
         failures = min(options.failures, len(groups.names) // 3)
@@ -103,6 +106,30 @@ async def _plan_a_drain(bench: Rig) -> None:
     began = time.monotonic()
     await anyio.run_process([UNDERSTUDY, "drain-plan", "node-0", f"--kubeconfig={bench.cluster.kubeconfig}"])
     bench.figures["drain_plan_seconds"] = time.monotonic() - began
+
+
+async def _scrape(bench: Rig, groups: Fleet) -> None:
+    """Times scrapes at rest, and then heals while one scrape follows another."""
+    seconds = []
+    for _ in range(_SCRAPES):
+        began = time.monotonic()
+        text = await bench.operator.metrics()
+        seconds.append(time.monotonic() - began)
+    assert text.count("\nunderstudy_group_state{") == len(groups.names), "not every group is in the scrape"
+    series = sum(not line.startswith("#") for line in text.splitlines())
+    say(f"  scrape: {series} series in {[round(each * 1000) for each in seconds]} ms")
+    bench.figures |= {"scrape_ms": max(seconds) * 1000, "scrape_series": series}
+
+    async def keep_scraping() -> None:
+        while True:
+            await bench.operator.metrics()
+
+    victims = groups.names[: min(bench.options.failures, len(groups.names) // 3)]
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(keep_scraping)
+        await _time_first_writes(bench, groups, "scraped", victims, pause=bench.options.quiet / 2)
+        tasks.cancel_scope.cancel()
+    await groups.ready()
 
 
 async def _time_first_writes(bench: Rig, groups: Fleet, name: str, victims: list[str], pause: float) -> None:

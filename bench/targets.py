@@ -126,7 +126,13 @@ def _scale(results: Results) -> Iterator[Row]:
     yield Row("Memory after the rollout", "MiB", ours("memory_mib"), 250)
     yield Row("Restart: ready after", "s", ours("restart_seconds"), 5)
     yield Row("Restart: writes", "", ours("restart_writes"), 0)
-    for figure, during in (("backlog", "the start-up backlog"), ("busy", "a fleet-wide rollout")):
+    yield Row("Scrape: series", "", ours("scrape_series"))
+    yield Row("Scrape: slowest of 10", "ms", ours("scrape_ms"), 200)
+    for figure, during in (
+        ("backlog", "the start-up backlog"),
+        ("busy", "a fleet-wide rollout"),
+        ("scraped", "one scrape after another"),
+    ):
         yield Row(
             f"First write for a failed pod, during {during}", "ms", ours(f"{figure}_first_write_ms"), 250
         )

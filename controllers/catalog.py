@@ -25,12 +25,16 @@ class Options:
     finalizer_strategy: Strategy = "patch"
     scheduler_name: str = COSCHEDULING.name
     ports: range = DEFAULT_RANGE
+    role_metrics: bool = True
     surge: SurgeSettings = field(default_factory=SurgeSettings)
 
 
 _CATALOG: dict[str, Callable[[CollectorRegistry, Options], list[Controller[Any]]]] = {
     "rbg": lambda registry, options: rbg.controllers(
-        registry, scheduler_name=options.scheduler_name, ports=options.ports
+        registry,
+        scheduler_name=options.scheduler_name,
+        ports=options.ports,
+        role_metrics=options.role_metrics,
     ),
     "surge": lambda registry, options: surge.controllers(registry, options.surge),
     "finalizer": lambda registry, options: finalizer.controllers(

@@ -1,6 +1,16 @@
 """Whether groups are ready, and how often their instances are rebuilt."""
 
+from enum import StrEnum
+
 from prometheus_client import CollectorRegistry, Counter, Gauge
+
+
+class Cause(StrEnum):
+    """Of a rebuild."""
+
+    FAILURE = "failure"
+    EVICTION = "eviction"
+    UNREADY = "unready"
 
 
 class GroupMetrics:
@@ -24,9 +34,9 @@ class GroupMetrics:
         )
         self.rebuilds = Counter(
             "understudy_instance_rebuilds",
-            "Instances rebuilt whole, by cause: failure or eviction.",
+            "Instances rebuilt whole, by cause: failure, eviction or unready.",
             ["cause"],
             registry=registry,
         )
-        for cause in ("failure", "eviction"):
+        for cause in Cause:
             self.rebuilds.labels(cause)

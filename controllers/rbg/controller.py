@@ -1,6 +1,6 @@
 """Wires the group controller, and the one that reports on CoordinatedPolicies."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -15,7 +15,8 @@ from understudy.controllers.rbg.apply.port_ledger import PortLedger
 from understudy.controllers.rbg.objects import gang
 from understudy.controllers.rbg.objects.ports import DEFAULT_RANGE
 from understudy.controllers.rbg.reconciler import GroupReconciler, Shared
-from understudy.metrics.rbg import GroupMetrics
+from understudy.metrics.rbg import Cause, GroupMetrics
+from understudy.metrics.roles import RoleMetrics
 from understudy.runtime.cache.reader import Cache
 from understudy.runtime.context import Context
 from understudy.runtime.controller import Controller
@@ -23,10 +24,16 @@ from understudy.runtime.objects import Key
 
 
 def controllers(
-    registry: CollectorRegistry, scheduler_name: str = gang.COSCHEDULING.name, ports: range = DEFAULT_RANGE
+    registry: CollectorRegistry,
+    scheduler_name: str = gang.COSCHEDULING.name,
+    ports: range = DEFAULT_RANGE,
+    *,
+    role_metrics: bool = True,
 ) -> list[Controller[Any]]:
     scheduler = gang.SCHEDULERS[scheduler_name]
     groups = _Groups(scheduler, PortLedger(ports), GroupMetrics(registry))
+    if role_metrics:
+        registry.register(groups.role_metrics)
     return [
         Controller(
             "rbg",
@@ -46,6 +53,7 @@ class _Groups:
     """Keeps a reconciler for each group, and tells it which of its pods to look at again."""
 
     def __init__(self, scheduler: gang.Scheduler, ports: PortLedger, metrics: GroupMetrics) -> None:
+        self.role_metrics = RoleMetrics()
         self._shared = Shared(scheduler, ports, metrics)
         self._reconcilers: dict[Key, GroupReconciler] = {}
 
@@ -56,12 +64,19 @@ class _Groups:
         cache.store(Pod).listeners.append(self._pod_changed)
         cache.store(Node).listeners.append(node_changed)
         try:
-            with tally.reporting(self._shared.metrics, cache):
+            with (
+                tally.reporting(self._shared.metrics, cache),
+                tally.reporting_roles(self.role_metrics, cache, self._rebuilds_of),
+            ):
                 yield
         finally:
             cache.store(Pod).listeners.remove(self._pod_changed)
             cache.store(Node).listeners.remove(node_changed)
             self._reconcilers.clear()
+
+    def _rebuilds_of(self, group: RoleBasedGroup) -> Mapping[tuple[str, Cause], int]:
+        reconciler = self._reconcilers.get(group.key)
+        return reconciler.rebuilds if reconciler and reconciler.uid == group.metadata.uid else {}
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         for pod, present in ((old, None), (new, new)):

@@ -1,5 +1,6 @@
 """One pass over one group: observe, plan, write what pods need, store the status, and write to pods."""
 
+from collections import Counter
 from collections.abc import Iterable
 from functools import partial
 from typing import NamedTuple
@@ -24,7 +25,7 @@ from understudy.controllers.rbg.resolver import Resolver
 from understudy.controllers.shared.draining_nodes import is_lost
 from understudy.controllers.shared.refusals import STALL_AFTER, Refusals, Wording
 from understudy.controllers.shared.stalls import Stall
-from understudy.metrics.rbg import GroupMetrics
+from understudy.metrics.rbg import Cause, GroupMetrics
 from understudy.runtime.context import Context
 from understudy.runtime.tasks import for_each
 
@@ -49,6 +50,8 @@ class GroupReconciler:
         self.uid = group.metadata.uid
         self.changed_pods: dict[str, Pod | None] = {pod.metadata.name: pod for pod in pods}
         """Since the last pass. The controller adds to it, so that no pass has to look at every pod."""
+        self.rebuilds = Counter[tuple[str, Cause]]()
+        """By role and cause, for the metrics."""
         self._shared = shared
         self._instances = GroupInstances(group.metadata.name)
         self._memory = Memory()
@@ -147,10 +150,11 @@ class GroupReconciler:
             ctx.event(group, *self._refusals.standing[_STATUS].stall, warning=True)
 
     def _announce(self, ctx: Context, accepted: Accepted, plan: Plan) -> None:
-        for instance, cause, evicted in plan.rebuilds:
-            self._shared.metrics.rebuilds.labels("eviction" if evicted else "failure").inc()
-            ctx.event(accepted.group, "ReCreateInstance", f"Rebuilding {instance}, since {cause}")
-            ctx.log.info("rebuilding instance", instance=instance, cause=cause)
+        for instance, role, cause, why in plan.rebuilds:
+            self._shared.metrics.rebuilds.labels(cause).inc()
+            self.rebuilds[role, cause] += 1
+            ctx.event(accepted.group, "ReCreateInstance", f"Rebuilding {instance}, since {why}")
+            ctx.log.info("rebuilding instance", instance=instance, cause=why)
         for warning in plan.warnings:
             ctx.event(accepted.group, *warning, warning=True)
         _warn_of_lost_adapters(ctx, accepted)

@@ -1,13 +1,14 @@
 """Feeds the group gauges."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from itertools import product
 
 from understudy.controllers.api.group import RoleBasedGroup
-from understudy.controllers.api.group_status import READY, ROLLING_UPDATE, STALLED, GroupStatus
-from understudy.metrics.rbg import GroupMetrics
+from understudy.controllers.api.group_status import READY, ROLLING_UPDATE, STALLED, GroupStatus, State
+from understudy.metrics.rbg import Cause, GroupMetrics
+from understudy.metrics.roles import GroupFigures, RoleFigures, RoleMetrics
 from understudy.runtime.cache.reader import Cache
 
 _COUNTS = {
@@ -43,3 +44,30 @@ def reporting(metrics: GroupMetrics, cache: Cache) -> Iterator[None]:
         metrics.groups.clear()
         metrics.instances.clear()
         metrics.rolling.set_function(lambda: 0)
+
+
+@contextmanager
+def reporting_roles(
+    metrics: RoleMetrics,
+    cache: Cache,
+    rebuilds_of: Callable[[RoleBasedGroup], Mapping[tuple[str, Cause], int]],
+) -> Iterator[None]:
+    def figures(group: RoleBasedGroup) -> GroupFigures:
+        status = group.status
+        is_wanted = status.state != State.SUSPENDED
+        roles = [
+            RoleFigures(
+                r.name, r.desired_replicas, r.ready_replicas, r.updated_replicas, r.down and is_wanted
+            )
+            for r in status.role_statuses
+        ]
+        return GroupFigures(*group.key, status.state, roles, rebuilds_of(group))
+
+    # Without a state, the status is not ours yet.
+    metrics.source = lambda: (
+        figures(group) for group in cache.list(RoleBasedGroup) if group.status.state and not group.deleting
+    )
+    try:
+        yield
+    finally:
+        metrics.source = list

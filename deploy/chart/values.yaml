@@ -71,6 +71,8 @@ tolerations: []
 # Empty prefers a different zone for each replica. Different nodes are always preferred.
 affinity: {}
 
+# Metrics and alerts that name a group: 7 series for each role, and one for the group.
+roleMetrics: true
 serviceMonitor:
   enabled: false
   interval: 30s
@@ -80,6 +82,9 @@ prometheusRule:
   labels: {}
   # Added to every alert, for routing.
   alertLabels: {}
+  # Where your people read this project's docs/ folder, such as https://git.example.com/understudy/blob/main/docs.
+  # Each alert then has a runbook_url.
+  docsUrl: ""
 dashboard:
   enabled: false
   labels:

@@ -7,8 +7,9 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 import anyio
 from aiohttp import web
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
+from understudy.metrics.exposition import exposition
 from understudy.runtime.errors import SetupError
 from understudy.runtime.host.flags import Address
 from understudy.runtime.host.manager import Manager
@@ -44,7 +45,7 @@ async def probes_and_metrics(
 ) -> AsyncIterator[None]:
     async def scrape(request: web.Request) -> web.Response:
         headers = {"Content-Type": CONTENT_TYPE_PLAIN_0_0_4}
-        return web.Response(body=generate_latest(manager.registry), headers=headers)
+        return web.Response(body=exposition(manager.registry), headers=headers)
 
     async def alive(request: web.Request) -> web.Response:
         # Always alive: a task that dies ends the process, and a restart fixes no readiness problem.

@@ -32,6 +32,12 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         metavar="COUNT",
         help="how many ports to allocate from (default: %(default)s)",
     )
+    group.add_argument(
+        "--no-role-metrics",
+        dest="role_metrics",
+        action="store_false",
+        help="serve no metric that names a group or a role",
+    )
 
 
 def ports(args: argparse.Namespace) -> range:

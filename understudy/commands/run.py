@@ -42,6 +42,7 @@ async def run(args: argparse.Namespace) -> int:
         finalizer_strategy=args.finalizer_strategy,
         scheduler_name=args.scheduler_name,
         ports=group_options.ports(args),
+        role_metrics=args.role_metrics,
         surge=surge_options.settings(args),
     )
     if args.surge_only:

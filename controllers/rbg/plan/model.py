@@ -18,6 +18,7 @@ from understudy.controllers.rbg.plan.revisions import Revisions
 from understudy.controllers.rbg.spec.resolution import Resolved
 from understudy.controllers.rbg.template.blueprint import Blueprint
 from understudy.controllers.shared.stalls import Stall
+from understudy.metrics.rbg import Cause
 from understudy.runtime.cache.reader import Cache
 from understudy.runtime.objects import Json, Object
 
@@ -140,9 +141,9 @@ class Inputs:
 
 class Rebuild(NamedTuple):
     instance: str
-    cause: str
-    evicted: bool
-    """A drain caused it, and no fault."""
+    role: str
+    cause: Cause
+    why: str
 
 
 @dataclass

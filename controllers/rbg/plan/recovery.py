@@ -10,6 +10,7 @@ from understudy.controllers.rbg.plan.marks import to_datetime, to_seconds
 from understudy.controllers.rbg.plan.model import Rebuild
 from understudy.controllers.rbg.plan.role import QUIET_SECONDS, RolePlan
 from understudy.controllers.rbg.template.blueprint import Blueprint
+from understudy.metrics.rbg import Cause
 from understudy.runtime.timing.pacing import backoff
 
 
@@ -75,7 +76,7 @@ def failure_of(role: RolePlan, instance: Instance) -> str | None:
 def move(role: RolePlan, instance: Instance) -> None:
     """A drain is no fault of the instance, so it neither waits for the backoff nor adds to it."""
     if role.stateful:
-        _rebuild(role, instance, role.record_of(instance.name), "a pod was evicted", evicted=True)
+        _rebuild(role, instance, role.record_of(instance.name), "a pod was evicted", Cause.EVICTION)
     else:
         role.retire(instance)
 
@@ -124,13 +125,13 @@ def _recent_restarts(role: RolePlan, record: InstanceRecord) -> int:
 
 
 def _rebuild(
-    role: RolePlan, instance: Instance, record: InstanceRecord, cause: str, *, evicted: bool = False
+    role: RolePlan, instance: Instance, record: InstanceRecord, why: str, cause: Cause = Cause.FAILURE
 ) -> None:
     revision = instance.revision or role.revision
     role.plan.records[instance.name] = replace(
         record, incarnation=instance.incarnation + 1, revision=revision
     )
-    role.plan.rebuilds.append(Rebuild(instance.name, cause, evicted))
+    role.plan.rebuilds.append(Rebuild(instance.name, role.name, cause, why))
     role.retire(instance)
 
 

@@ -93,3 +93,58 @@ groups:
         annotations:
           summary: The eviction webhook's certificate has less than a week left.
           runbook: docs/metrics.md#understudycertificateexpiring
+
+  # These name the group's own namespace, even where a scrape without honor_labels has renamed that label.
+  # keep_firing_for bridges a change of leader.
+  - name: understudy-roles
+    rules:
+      - alert: UnderstudyRoleDown
+        expr: >-
+          max by (namespace, group, role) (label_replace(
+          understudy_role_down == 1
+          and on (instance) leader_election_master_status{job="understudy"} == 1,
+          "namespace", "$1", "exported_namespace", "(.+)"))
+        for: 1m
+        keep_firing_for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: Role {{ $labels.role }} of {{ $labels.namespace }}/{{ $labels.group }} has no ready instance.
+          description: Run `understudy status {{ $labels.group }} -n {{ $labels.namespace }}` for the cause.
+          runbook: docs/on-call.md#understudyroledown
+
+      - alert: UnderstudyRoleDegraded
+        # Longer than most models take to load. Each step of a rollout starts the wait again.
+        expr: >-
+          max by (namespace, group, role) (label_replace(
+          understudy_role_desired_instances - understudy_role_ready_instances > 0
+          unless understudy_role_down == 1
+          unless delta(understudy_role_updated_instances[2m]) > 0
+          and on (instance) leader_election_master_status{job="understudy"} == 1,
+          "namespace", "$1", "exported_namespace", "(.+)"))
+        for: 30m
+        keep_firing_for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: Role {{ $labels.role }} of {{ $labels.namespace }}/{{ $labels.group }} lacks {{ $value }} of its instances.
+          description: Run `understudy status {{ $labels.group }} -n {{ $labels.namespace }}` for the cause.
+          runbook: docs/on-call.md#understudyroledegraded
+
+      - alert: UnderstudyRebuildLoop
+        # One instance that keeps failing is rebuilt every 10 minutes. One burst, as from a lost node, is no
+        # loop, and neither is a drain.
+        expr: >-
+          max by (namespace, group, role) (label_replace(
+          sum without (cause) (increase(understudy_role_rebuilds_total{cause!="eviction"}[1h])) > 3.5
+          and sum without (cause) (increase(understudy_role_rebuilds_total{cause!="eviction"}[1h] offset 15m)) > 1.5
+          and sum without (cause) (increase(understudy_role_rebuilds_total{cause!="eviction"}[15m])) > 0
+          and on (instance) leader_election_master_status{job="understudy"} == 1,
+          "namespace", "$1", "exported_namespace", "(.+)"))
+        keep_firing_for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: Role {{ $labels.role }} of {{ $labels.namespace }}/{{ $labels.group }} keeps being rebuilt.
+          description: Run `understudy status {{ $labels.group }} -n {{ $labels.namespace }}` for the cause.
+          runbook: docs/on-call.md#understudyrebuildloop

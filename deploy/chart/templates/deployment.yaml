@@ -67,6 +67,9 @@ spec:
             - --surge-deadline={{ .Values.surge.deadline }}
             - --surge-limit={{ int .Values.surge.limit }}
             - --surge-keep={{ .Values.surge.keep }}
+            {{- if not .Values.roleMetrics }}
+            - --no-role-metrics
+            {{- end }}
             {{- with .Values.watchNamespaces }}
             - --watch-namespaces={{ join "," . }}
             {{- end }}

@@ -25,14 +25,26 @@ spec:
   endpoints:
     - port: metrics
       interval: {{ .Values.serviceMonitor.interval }}
+      # A role's series have their group's namespace, which must not give way to the operator's.
+      honorLabels: true
 {{- end }}
 {{- if .Values.prometheusRule.enabled }}
 {{- /* Narrowed to this install, so that another's leader cannot stand in for ours. */}}
 {{- $ours := printf `job="understudy", namespace=%q` .Release.Namespace }}
 {{- $alerts := .Files.Get "files/alerts.yaml" | replace `job="understudy"` $ours | fromYaml }}
+{{- $groups := list }}
 {{- range $alerts.groups }}
-{{- range .rules }}
-{{- $_ := mergeOverwrite .labels (dict "namespace" $.Release.Namespace) $.Values.prometheusRule.alertLabels }}
+{{- $isOfRoles := eq .name "understudy-roles" }}
+{{- range $rule := .rules }}
+{{- /* An alert about a role is routed by its group's namespace, and any other by the operator's. */}}
+{{- $namespace := $isOfRoles | ternary dict (dict "namespace" $.Release.Namespace) }}
+{{- $_ := mergeOverwrite .labels $namespace $.Values.prometheusRule.alertLabels }}
+{{- with $.Values.prometheusRule.docsUrl }}
+{{- $_ := set $rule.annotations "runbook_url" (printf "%s/%s" (trimSuffix "/" .) (trimPrefix "docs/" $rule.annotations.runbook)) }}
+{{- end }}
+{{- end }}
+{{- if or $.Values.roleMetrics (not $isOfRoles) }}
+{{- $groups = append $groups . }}
 {{- end }}
 {{- end }}
 ---
@@ -40,7 +52,7 @@ apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 {{ include "understudy.metadata" (list . "understudy" .Release.Namespace .Values.prometheusRule.labels) }}
 spec:
-  {{- toYaml $alerts | nindent 2 }}
+  {{- toYaml (dict "groups" $groups) | nindent 2 }}
 {{- end }}
 {{- if .Values.dashboard.enabled }}
 ---

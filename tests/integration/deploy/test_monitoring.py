@@ -11,11 +11,14 @@ from prometheus_client.parser import text_string_to_metric_families
 from deploy.render import CHART, DEPLOY, NAMESPACE
 from tests.support import drains, eventually, specs
 from tests.support.chart import only, render
+from tests.support.groups import GROUPS
 from tests.support.promtool import prometheus
+from understudy.runtime.testing.pods import BEHAVIOUR
 from understudy.runtime.testing.proxy import fault_proxy
 
 VARIABLES = {"$job": "understudy", "$namespace": ".*", "$__rate_interval": "5m"}
-SELECTOR = re.compile(r"(\w+)(\{[^}]*\})")
+GROUP = "chat"
+SELECTOR = re.compile(r"(\w+(?=\{)|\bunderstudy_role_\w+)(\{[^}]*\})?")
 GROUPING = re.compile(r"\b(?:by|on) \(([^)]*)\)")
 TEMPLATED = re.compile(r"\{\{ ?(?:\$labels\.)?(\w+) ?\}\}")
 
@@ -27,7 +30,7 @@ class Prometheus:
         scrape = {"targets": [target], "labels": {"namespace": NAMESPACE}}
         config = {
             "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
-            "scrape_configs": [{"job_name": "understudy", "static_configs": [scrape]}],
+            "scrape_configs": [{"job_name": "understudy", "honor_labels": True, "static_configs": [scrape]}],
             "rule_files": ["rules.yaml"],
         }
         (workspace.directory / "rules.yaml").write_text(yaml.safe_dump(rules))
@@ -49,19 +52,24 @@ class Prometheus:
         return (await self.get("query", query=expression))["result"]
 
 
-async def test_every_query_names_what_exists_and_every_panel_has_data(
+async def test_a_role_that_is_down_fires_its_alert_and_every_query_and_panel_has_data(
     cluster, new_tenant, operators, tmp_path
 ):
     rules = only(render({"prometheusRule": {"enabled": True}}), "PrometheusRule")["spec"]
+    (down,) = (rule for rule in rules["groups"][1]["rules"] if rule["alert"] == "UnderstudyRoleDown")
+    down["for"] = "2s"  # its real wait is among the cases for promtool
     async with fault_proxy(cluster) as proxy:
         operator = await start_operator(operators, proxy, tmp_path)
         server = Prometheus(cluster.workspace, operator.metrics_address, rules)
         try:
+            broken = await break_a_role(new_tenant, server)
             await play_scenario(new_tenant, proxy)
+            variables = VARIABLES | {"$group_namespace": broken.namespace, "$group": GROUP}
             exposed = list(text_string_to_metric_families(await operator.metrics()))
-            await eventually(lambda: check_panels(server, exposed), "every panel to have data")
+            await eventually(lambda: check_panels(server, exposed, variables), "every panel to have data")
             await eventually(lambda: check_alerts(server, exposed), "every alert to be evaluated")
-            await check_variables(server)
+            await eventually(lambda: check_firing(server, broken.namespace), "the alert to fire")
+            await check_variables(server, variables)
             check_documented(exposed)
         finally:
             server.process.end()
@@ -75,6 +83,29 @@ async def start_operator(operators, proxy, directory):
     await operators.home.apply(drains.webhook_configuration("understudy", [port], authority))
     await drains.wait_webhook(operators.home)
     return operator
+
+
+async def break_a_role(new_tenant, server):
+    """Prefill's one instance is rebuilt, and then turns unready."""
+    tenant = await new_tenant()
+    await tenant.apply(specs.manifest(specs.leader_worker("prefill"), specs.standalone(), name=GROUP))
+    await tenant.wait_condition(GROUPS, GROUP)
+    await eventually(lambda: server.query(f'understudy_role_ready_instances{{group="{GROUP}"}} == 1'))
+    await tenant.sim.crash(f"{GROUP}-prefill-0-1")
+    await eventually(lambda: server.query(f'understudy_role_rebuilds_total{{group="{GROUP}"}} == 1'))
+    await tenant.wait_condition(GROUPS, GROUP)
+    await tenant.patch(
+        "pods", f"{GROUP}-prefill-0-0", {"metadata": {"annotations": {BEHAVIOUR: "never-ready"}}}
+    )
+    return tenant
+
+
+async def check_firing(server, namespace):
+    (alert,) = (each for each in (await server.get("alerts"))["alerts"] if each["state"] == "firing")
+    named = {"alertname": "UnderstudyRoleDown", "namespace": namespace, "group": GROUP, "role": "prefill"}
+    assert alert["labels"] == named | {"severity": "critical"}
+    assert alert["annotations"]["summary"] == f"Role prefill of {namespace}/{GROUP} has no ready instance."
+    return alert
 
 
 async def play_scenario(new_tenant, proxy):
@@ -92,10 +123,10 @@ async def play_scenario(new_tenant, proxy):
     await drains.wait_surge(blocked, "Surging")
 
 
-async def check_panels(server, exposed):
+async def check_panels(server, exposed, variables):
     targets = [target for panel in dashboard()["panels"] for target in panel.get("targets", ())]
     for target in targets:
-        expression = filled_in(target["expr"])
+        expression = filled_in(target["expr"], variables)
         await check_names(server, exposed, expression)
         series = await server.query(expression)
         assert series, expression
@@ -104,13 +135,13 @@ async def check_panels(server, exposed):
 
 
 async def check_alerts(server, exposed):
-    (group,) = (await server.get("rules"))["groups"]
-    for rule in group["rules"]:
-        assert rule["health"] == "ok" and rule["state"] != "firing", rule
+    rules = [rule for group in (await server.get("rules"))["groups"] for rule in group["rules"]]
+    for rule in rules:
+        assert rule["health"] == "ok", rule
         await check_names(server, exposed, rule["query"])
         grouped = {label for labels in GROUPING.findall(rule["query"]) for label in labels.split(", ")}
         assert set(TEMPLATED.findall(rule["annotations"]["summary"])) <= grouped, rule
-    return group["rules"]
+    return rules
 
 
 async def check_names(server, exposed, expression):
@@ -129,9 +160,10 @@ async def check_names(server, exposed, expression):
         assert set(grouping.split(", ")) <= labels[selectors[0][0]], expression
 
 
-async def check_variables(server):
+async def check_variables(server, variables):
     for variable in dashboard()["templating"]["list"][1:]:
-        selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", filled_in(variable["query"])).groups()
+        query = filled_in(variable["query"], variables)
+        selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", query).groups()
         assert await server.get(f"label/{label}/values", **{"match[]": selector})
 
 
@@ -145,7 +177,7 @@ def dashboard():
     return json.loads((CHART / "files/dashboard.json").read_text())
 
 
-def filled_in(expression):
-    for variable, value in VARIABLES.items():
+def filled_in(expression, variables):
+    for variable, value in variables.items():
         expression = expression.replace(variable, value)
     return expression

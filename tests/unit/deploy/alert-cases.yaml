@@ -156,3 +156,102 @@ tests:
             exp_annotations:
               summary: The eviction webhook's certificate has less than a week left.
               runbook: docs/metrics.md#understudycertificateexpiring
+
+  # Prefill is down from 5m to 14m, and nobody leads at 9m. The router is down for one scrape.
+  - interval: 1m
+    input_series:
+      - {series: 'leader_election_master_status{job="understudy", instance="a"}', values: 1x8 0x20}
+      - {series: 'leader_election_master_status{job="understudy", instance="b"}', values: 0x9 1x20}
+      - {series: 'understudy_role_down{instance="a", namespace="ml", group="chat", role="prefill"}', values: 0x4 1x3 stale}
+      - {series: 'understudy_role_down{instance="b", namespace="ml", group="chat", role="prefill"}', values: _x10 1x4 0x10}
+      - {series: 'understudy_role_down{instance="a", namespace="ml", group="chat", role="router"}', values: 0 0 1 0x5 stale}
+    alert_rule_test:
+      - {alertname: UnderstudyRoleDown, eval_time: 2m}
+      - {alertname: UnderstudyRoleDown, eval_time: 3m}
+      - alertname: UnderstudyRoleDown
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: ml, group: chat, role: prefill}
+            exp_annotations:
+              summary: Role prefill of ml/chat has no ready instance.
+              description: Run `understudy status chat -n ml` for the cause.
+              runbook: docs/on-call.md#understudyroledown
+      - alertname: UnderstudyRoleDown
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: ml, group: chat, role: prefill}
+            exp_annotations:
+              summary: Role prefill of ml/chat has no ready instance.
+              description: Run `understudy status chat -n ml` for the cause.
+              runbook: docs/on-call.md#understudyroledown
+      - {alertname: UnderstudyRoleDown, eval_time: 19m}
+
+  # Scraped without honor_labels, beside another install whose role is down too.
+  - interval: 1m
+    input_series:
+      - {series: 'leader_election_master_status{job="understudy", instance="a"}', values: 1x5}
+      - {series: 'understudy_role_down{instance="a", namespace="ops", exported_namespace="ml", group="chat", role="prefill"}', values: 1x5}
+      - {series: 'understudy_role_down{instance="other", namespace="ml", group="chat", role="decode"}', values: 1x5}
+    alert_rule_test:
+      - alertname: UnderstudyRoleDown
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: ml, group: chat, role: prefill}
+            exp_annotations:
+              summary: Role prefill of ml/chat has no ready instance.
+              description: Run `understudy status chat -n ml` for the cause.
+              runbook: docs/on-call.md#understudyroledown
+
+  # Decode stays one short. So does prefill, but its rollout moves on, and the router is down.
+  - interval: 1m
+    input_series:
+      - {series: 'leader_election_master_status{job="understudy", instance="a"}', values: 1x60}
+      - {series: 'understudy_role_desired_instances{instance="a", namespace="ml", group="chat", role="decode"}', values: 4x60}
+      - {series: 'understudy_role_ready_instances{instance="a", namespace="ml", group="chat", role="decode"}', values: 3x60}
+      - {series: 'understudy_role_updated_instances{instance="a", namespace="ml", group="chat", role="decode"}', values: 4x60}
+      - {series: 'understudy_role_down{instance="a", namespace="ml", group="chat", role="decode"}', values: 0x60}
+      - {series: 'understudy_role_desired_instances{instance="a", namespace="ml", group="chat", role="prefill"}', values: 4x60}
+      - {series: 'understudy_role_ready_instances{instance="a", namespace="ml", group="chat", role="prefill"}', values: 3x60}
+      - {series: 'understudy_role_updated_instances{instance="a", namespace="ml", group="chat", role="prefill"}', values: 1x19 2x19 3x20}
+      - {series: 'understudy_role_down{instance="a", namespace="ml", group="chat", role="prefill"}', values: 0x60}
+      - {series: 'understudy_role_desired_instances{instance="a", namespace="ml", group="chat", role="router"}', values: 1x60}
+      - {series: 'understudy_role_ready_instances{instance="a", namespace="ml", group="chat", role="router"}', values: 0x60}
+      - {series: 'understudy_role_updated_instances{instance="a", namespace="ml", group="chat", role="router"}', values: 1x60}
+      - {series: 'understudy_role_down{instance="a", namespace="ml", group="chat", role="router"}', values: 1x60}
+    alert_rule_test:
+      - {alertname: UnderstudyRoleDegraded, eval_time: 25m}
+      - alertname: UnderstudyRoleDegraded
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: ml, group: chat, role: decode}
+            exp_annotations:
+              summary: Role decode of ml/chat lacks 1 of its instances.
+              description: Run `understudy status chat -n ml` for the cause.
+              runbook: docs/on-call.md#understudyroledegraded
+
+  # Decode is rebuilt every 10 minutes, up to 50m. Prefill loses a node once, and the router is drained.
+  - interval: 1m
+    input_series:
+      - {series: 'leader_election_master_status{job="understudy", instance="a"}', values: 1x90}
+      - {series: 'understudy_role_rebuilds_total{instance="a", namespace="ml", group="chat", role="decode", cause="failure"}', values: 0x9 1x9 2x9 3x9 4x9 5x40}
+      - {series: 'understudy_role_rebuilds_total{instance="a", namespace="ml", group="chat", role="prefill", cause="failure"}', values: 0x34 8x55}
+      - {series: 'understudy_role_rebuilds_total{instance="a", namespace="ml", group="chat", role="router", cause="eviction"}', values: 0+1x90}
+    alert_rule_test:
+      - {alertname: UnderstudyRebuildLoop, eval_time: 25m}
+      - alertname: UnderstudyRebuildLoop
+        eval_time: 42m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: ml, group: chat, role: decode}
+            exp_annotations:
+              summary: Role decode of ml/chat keeps being rebuilt.
+              description: Run `understudy status chat -n ml` for the cause.
+              runbook: docs/on-call.md#understudyrebuildloop
+      - alertname: UnderstudyRebuildLoop
+        eval_time: 52m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: ml, group: chat, role: decode}
+            exp_annotations:
+              summary: Role decode of ml/chat keeps being rebuilt.
+              description: Run `understudy status chat -n ml` for the cause.
+              runbook: docs/on-call.md#understudyrebuildloop
+      - {alertname: UnderstudyRebuildLoop, eval_time: 80m}
