@@ -296,3 +296,14 @@ def test_a_set_whose_release_has_failed_can_still_take_its_role_to_zero():
         deadline=60,
         world={"gpus": 3},
     )
+
+
+def test_an_update_starts_no_lost_shard_before_its_head_is_ready():
+    passes(
+        {"do": "kill_operator", "after_writes": 1},
+        {"do": "delete_pod", "force": True},
+        {"do": "bad_release", "roles": "a"},
+        {"do": "drain"},
+        roles={"a": {"size": 2, "components": "ordered", "rebuilds": False}, "b": {"needs": "a"}},
+        world={"nodes": 2, "gpus": 2},
+    )

@@ -109,7 +109,12 @@ def _work_for(role: RolePlan, instance: Instance) -> _Work | None:
             work.going.append(pod)
         elif change:
             work.patched.append((pod, change))
-    return work
+    if not work.missing:
+        return work
+    # A pod that stays is patched last, so a missing pod that starts after an unready one might wait for ever.
+    unready = {pod.metadata.name for pod, _ in work.patched if not pod.containers_ready}
+    awaited = {slot.component for slot in role.blueprint.slots if instance.name + slot.suffix in unready}
+    return work if all(awaited.isdisjoint(slot.start_after) for slot in work.missing) else None
 
 
 def _is_beyond_patching(role: RolePlan, instance: Instance, known: Mapping[str, Changes]) -> bool:
@@ -178,10 +183,10 @@ def _next_to_patch(role: RolePlan, instance: Instance, work: _Work) -> list[tupl
 
 
 def _awaited_components(role: RolePlan, instance: Instance, going: list[Pod]) -> set[str]:
-    """Those whose new pods are not up. A pod that stays is patched last, so none may wait for it."""
+    """Those with a pod that is not up, or is yet to be recreated."""
 
     def is_awaited(pod: Pod | None) -> bool:
-        return pod is None or pod in going or (revision_of(pod) == role.revision and not pod.containers_ready)
+        return pod is None or pod in going or not pod.containers_ready
 
     return {slot.component for slot in role.blueprint.slots if is_awaited(instance.live.get(slot.suffix))}
 
