@@ -25,7 +25,8 @@ def _simpler(value):
             yield from ([*value[:index], each, *value[index + 1 :]] for each in _simpler(item))
     elif isinstance(value, dict):
         for key in sorted(value, key=lambda key: key != "steps"):
-            if key not in _REQUIRED:
+            # A role with neither a surge nor an unavailable instance is refused, and so never converges.
+            if key not in _REQUIRED and not (key == "surge" and value.get("unavailable") == 0):
                 yield {other: item for other, item in value.items() if other != key}
             if key not in ("policy", "strategy"):
                 yield from (value | {key: each} for each in _simpler(value[key]))
