@@ -67,15 +67,15 @@ class Availability(Check):
 
     def pod_created(self, role, instance, pod):
         """A role may always fill its own places. Beyond them it has `maxSurge`, or one spare."""
-        most = max(role.terms, key=lambda terms: terms.replicas + terms.surge)
         is_own = any(instance.is_within(terms.replicas) for terms in role.terms)
         if len(instance.pods) == 1 and not is_own:
             # A release that has used up its batch and not served can prove itself only on an extra.
             releases = {release for each in role.instances.values() for release in each.releases}
             is_on_trial = any((role, release) in self._has_taken for release in releases - self._proven[role])
-            self.cluster.later(RACE / 100, self._count_instances, role, instance, most, is_on_trial)
+            self.cluster.later(RACE / 100, self._count_instances, role, instance, role.terms, is_on_trial)
 
-    def _count_instances(self, role, new, terms, is_on_trial):
+    def _count_instances(self, role, new, earlier_terms, is_on_trial):
+        terms = max((*earlier_terms, *role.terms), key=lambda each: each.replicas + each.surge)
         # Stopping in order leaves live pods in an instance that is on its way out.
         whole = [
             each for each in role.instances.values() if each.whole and not each.tampered and each is not new

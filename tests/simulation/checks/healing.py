@@ -7,7 +7,7 @@ from tests.simulation.checks.check import MOMENT, Check, Doubt
 from tests.simulation.checks.instances import seconds_of
 from tests.simulation.checks.refusals import is_refused
 from tests.simulation.workload import RELEASE
-from tests.simulation.world.cluster import BUDGETS, GROUPS, node_of
+from tests.simulation.world.cluster import BUDGETS, GROUPS, is_true, node_of
 
 _STUCK_AFTER = 60
 """Seconds past its grace period after which a terminating pod is no longer waited for."""
@@ -30,6 +30,8 @@ class Healing(Check):
         """By role, the places that have had a whole instance. Unlike new ones, they wait for nothing."""
         self._last_write = defaultdict(lambda: -math.inf)
         self._endings = Counter()
+        self._stalled_at = defaultdict(lambda: -math.inf)
+        """By a group's name, when it last said so."""
         self._streaks = {}
         """The times of a write's refusals in a row."""
         self.world.operator.on_request.append(self._note_request)
@@ -94,6 +96,8 @@ class Healing(Check):
         return all(any(each.whole for each in role.instances.values()) for role in group.roles.values())
 
     def _group_changed(self, old, new):
+        if any(each and is_true(each, "Stalled") for each in (old, new)):
+            self._stalled_at[(new or old).key.name] = self.cluster.now
         if not (old and new and old.meta["generation"] == new.meta["generation"]):
             self._streaks.clear()
 
@@ -118,6 +122,9 @@ class Healing(Check):
             self._streaks.pop(key, None)
 
     def group_at_rest(self, group):
+        for role in group.roles.values():
+            if role.wanted is None:  # if it is added again, that is a first start
+                self._filled.pop(role, None)
         refusals = self.judge.refusals
         if group.is_true("Stalled"):
             if (reason := group.reason("Stalled")) in _REFUSAL_REASONS:
@@ -126,7 +133,8 @@ class Healing(Check):
             return
         for write, times in self._streaks.items():
             is_lasting = len(set(times)) >= 4 and times[-1] - times[0] > _LASTING + MOMENT
-            if write.group == group.name and is_lasting and times[-1] > self.cluster.now - _INSTANT:
+            is_news = times[-1] > max(self.cluster.now - _INSTANT, self._stalled_at[group.name])
+            if write.group == group.name and is_lasting and is_news:
                 message = f"a {write.verb} of {write.target} keeps being refused, and it is not Stalled"
                 excuse = refusals.excuse(f"{GROUPS}/status")
                 yield Doubt("3-hides-refusal", group.name, message, _NEXT_PASS, excuse)

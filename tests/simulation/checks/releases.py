@@ -43,6 +43,17 @@ class Releases(Check):
     def __init__(self, judge):
         super().__init__(judge)
         self._trials = {}
+        self._doomed = set()
+        """The UIDs of the pods that the operator has asked to delete, though it may have been refused."""
+        self.world.operator.on_request.append(self._note_request)
+
+    def _note_request(self, call, write):
+        if write and (write.verb, write.target, write.dry_run) == ("delete", "pods", False):
+            self._doomed.add(call.body["preconditions"]["uid"])
+
+    def _is_leaving(self, instance):
+        is_doomed = not instance.whole and any(pod.uid in self._doomed for pod in instance.live)
+        return is_doomed or len(instance.live) < len(instance.pods)
 
     def _trial_of(self, role):
         trial = self._trials.get(role)
@@ -85,7 +96,7 @@ class Releases(Check):
 
     def _count(self, role, trial, present):
         # One that is on its way out may overlap with its successor, and a spare with its subject.
-        names = {each.place for each in present if len(each.live) == len(each.pods) and not each.tampered}
+        names = {each.place for each in present if not (self._is_leaving(each) or each.tampered)}
         arrived = names - trial.present
         trial.present = names
         trial.most_present = max(trial.most_present, len(names))
