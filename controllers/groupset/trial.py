@@ -26,6 +26,9 @@ def trial_of(groupset: RoleBasedGroupSet, members: Mapping[int, Member]) -> Tria
         if not groupset.spec.replicas:
             return None
         trial = Trial(release, groupset.spec.replicas)
+        if earlier and not earlier.failed and min(earlier.indexes, default=0) >= trial.replicas:
+            # The next template is tried on the same extra group, since it may be no better.
+            trial = replace(trial, indexes=earlier.indexes[:1])
     else:
         trial = earlier
     fallback = trial.fallback or (_encoded(served[0][0]) if served else earlier.fallback if earlier else "")

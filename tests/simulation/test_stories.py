@@ -307,3 +307,138 @@ def test_an_update_starts_no_lost_shard_before_its_head_is_ready():
         roles={"a": {"size": 2, "components": "ordered", "rebuilds": False}, "b": {"needs": "a"}},
         world={"nodes": 2, "gpus": 2},
     )
+
+
+def test_instances_that_wait_out_min_ready_seconds_need_no_matched_extra():
+    passes(
+        {"do": "drain", "then_wait": 1},
+        {"do": "toggle_matching"},
+        opted_in=True,
+        policy=MATCHING,
+        roles={"a": {"min_ready": 5}},
+    )
+
+
+def test_a_crash_as_a_matched_rollout_ends_brings_no_old_revision_back():
+    passes(
+        {"do": "release", "roles": "ab", "then_wait": 20},
+        {"do": "crash", "instance": 3},
+        policy=MATCHING,
+        roles={"a": {"size": 2}, "b": {"replicas": 1, "min_ready": 5, "needs": "ac"}},
+    )
+
+
+def test_a_role_that_has_left_its_rule_does_not_start_the_matched_revision_again():
+    passes(
+        {"do": "drain", "node": 2},
+        {"do": "limit_pods", "seconds": 15, "then_wait": 45},
+        {"do": "toggle_matching", "then_wait": 1},
+        {"do": "toggle_matching", "then_wait": 0},
+        {"do": "drain", "seconds": 3, "then_wait": 0},
+        {"do": "toggle_matching", "then_wait": 12},
+        {"do": "release", "roles": "ab", "to": {}, "then_wait": 8},
+        {"do": "release", "roles": "a"},
+        opted_in=True,
+        policy=MATCHING,
+        roles={"a": {"replicas": 3}, "b": {"replicas": 1, "min_ready": 5, "surge": 1, "needs": "ac"}},
+    )
+
+
+def test_a_matched_engine_does_not_give_way_while_its_router_runs():
+    passes(
+        {"do": "bad_release", "roles": "b"},
+        {"do": "limit_pods"},
+        {"do": "delete_pod", "role": "b"},
+        policy=MATCHING,
+        roles={"a": {"replicas": 1}, "b": {"needs": "ac"}},
+    )
+
+
+def test_a_kept_extra_does_not_hold_the_only_place_of_the_next_surge():
+    passes(
+        {"do": "add_or_remove_role", "then_wait": 3},
+        {"do": "bad_release", "roles": "a"},
+        policy=MATCHING,
+        roles={"a": {"replicas": 1}, "c": {"replicas": 1, "unavailable": 0, "surge": 2}},
+        world={"start": 0.3},
+    )
+
+
+def test_a_quota_that_refuses_two_revisions_of_a_gang_stalls_the_group():
+    passes(
+        {"do": "bad_release", "roles": "ab"},
+        {"do": "limit_pods", "room": -4},
+        {"do": "delete_pod", "role": "b", "instance": 3},
+        {"do": "drain", "node": 2},
+        policy={"scheduling": {"gang": {"minReplicas": {"a": 1, "b": 1}}}},
+        roles={"a": {"replicas": 1}, "b": {"stateless": True}},
+    )
+
+
+def test_a_pod_group_that_needs_no_more_writing_is_no_hidden_refusal():
+    passes(
+        {"do": "refuse_gangs", "answer": "storage"},
+        {"do": "resize", "to": 3},
+        {"do": "delete_pod"},
+        gang=True,
+        roles={"a": {"size": 3}},
+        world={"stop": 6},
+    )
+
+
+def test_a_role_that_is_added_again_waits_for_its_pod_group():
+    passes(
+        {"do": "add_or_remove_role"},
+        {"do": "refuse_gangs"},
+        {"do": "add_or_remove_role"},
+        gang=True,
+        roles={"a": {}, "b": {}},
+    )
+
+
+def test_a_scale_out_just_after_a_repair_makes_no_extra():
+    passes(
+        {"do": "resize_set", "to": 2, "then_wait": 0.5},
+        {"do": "bad_release", "roles": "ab"},
+        {"do": "resize", "to": 5},
+        {"do": "delete_pod", "instance": "all"},
+        groups=3,
+        roles={"a": {"stateless": True}},
+        early=True,
+    )
+
+
+def test_the_remains_of_an_instance_that_cannot_be_deleted_are_no_second_batch():
+    passes(
+        {"do": "refuse_pods", "verb": "delete"},
+        {"do": "delete_pod", "pod": 1, "then_wait": 0},
+        {"do": "release", "roles": "a", "to": {"worker_version": 1}, "then_wait": 2},
+        {"do": "drain"},
+        roles={"a": {"size": 2, "stateless": True}},
+    )
+
+
+def test_a_sets_next_bad_template_is_tried_on_the_extra_group():
+    passes(
+        {"do": "bad_release", "roles": "a"},
+        {"do": "resize_set"},
+        {"do": "bad_release", "roles": "ab"},
+        groups=3,
+        roles={"a": {}, "b": {}},
+    )
+
+
+def test_a_matched_role_of_one_becomes_stateful():
+    passes(
+        {"do": "configure", "roles": "ab", "to": {"stateless": False}},
+        policy=MATCHING,
+        roles={"a": {"replicas": 1, "stateless": True}},
+    )
+
+
+def test_a_role_that_is_scaled_in_as_it_becomes_stateful_loses_its_surplus():
+    passes(
+        {"do": "configure", "to": {"stateless": False}, "then_wait": 0.5},
+        {"do": "release", "to": {"version": 2, "replicas": 1}},
+        roles={"a": {"replicas": 3, "stateless": True, "unavailable": 0, "surge": 1}},
+    )

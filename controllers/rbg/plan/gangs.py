@@ -42,7 +42,9 @@ def _admit(
     retried: list[PodOrder] = []
     for subject in dict.fromkeys(map(subject_of, refused)):
         # Judged as if only its own refusal had ended, or it would be held and let through by turns.
-        orders = [*others, *(order for order in refused if subject_of(order) == subject)]
+        orders = [
+            each for each in plan.creates if (own := subject_of(each)) == subject or own not in inputs.refused
+        ]
         retried += (order for order in gang.admitted(orders, members, least) if subject_of(order) == subject)
     plan.creates = [*admitted, *retried]
     coming = [

@@ -11,7 +11,7 @@ from fractions import Fraction
 
 from understudy.controllers.api.group import Role
 from understudy.controllers.api.group_status import RoleStatus
-from understudy.controllers.rbg.plan.instances import MIXED
+from understudy.controllers.rbg.plan.instances import MIXED, Instance
 from understudy.controllers.rbg.plan.ledger import ROUTER_DELAY
 from understudy.controllers.rbg.plan.model import Inputs
 from understudy.controllers.rbg.plan.role import RolePlan
@@ -77,7 +77,8 @@ class Match:
         roles = self._roles
         is_over = any(role.previous.stable_revision == role.revision for role in roles)
         has_old = any(len(role.updated) < len(role.instances) for role in roles)
-        if not has_old and (is_over or not any(self._trials[role].fallback for role in roles)):
+        has_served = all(role.revision in self._trials[role].served for role in roles)
+        if not has_old and (is_over or has_served or not any(self._trials[role].fallback for role in roles)):
             for role in roles:
                 role.keeps_last = True
             return
@@ -114,9 +115,13 @@ class Match:
             if most < role.budget.replicas:
                 rollout.most_updated, rollout.paced_by = min(most, rollout.most_updated), other
             is_full = rollout.pending and len(rollout.old) >= role.budget.replicas and not role.gives_way
-            if is_full and not self._new.get(role) and all(map(role.is_last_kept, rollout.pending)):
+            if (
+                is_full
+                and not self._new.get(role)
+                and len(_last_ones(role, rollout.pending)) == len(rollout.pending)
+            ):
                 # After a third edit, an earlier extra may be the last of its revision too.
-                kept = sum(map(role.is_last_kept, role.index.everyone - role.updated - role.ledger.leaving))
+                kept = len(_last_ones(role, role.index.everyone - role.updated - role.ledger.leaving))
                 rollout.surge, rollout.needs_extra = (
                     max(1, rollout.surge, kept + 1 - role.budget.replicas),
                     True,
@@ -151,9 +156,13 @@ class Match:
             return sum(map(bool, counts)), sum(counts)
 
         best = max(candidates, key=strength, default="")
-        return {
-            role: best if role.blueprint_of(best) else self._trials[role].fallback for role in self._roles
-        }
+
+        def own_best(role: RolePlan) -> str:
+            """Without the rule, each role has revisions of its own."""
+            served = (each for each in self._trials[role].served if each != role.revision)
+            return max(served, key=lambda each: len(role.index.on(each) & role.ledger.available), default="")
+
+        return {role: best if role.blueprint_of(best) else own_best(role) for role in self._roles}
 
     def _fallback_for(self, role: RolePlan) -> str:
         """The revision of an instance that may not have the role's. A dependant's must have served before."""
@@ -169,6 +178,11 @@ class Match:
         if any(revision == dependant.revision for dependant in self._dependants[role]):
             return role.revision
         return revision if role.blueprint_of(revision) else self._fallback[role]
+
+
+def _last_ones(role: RolePlan, among: set[Instance]) -> set[str]:
+    """The revisions that depend on one of these. Two that wait out `minReadySeconds` hold only one place."""
+    return {each.revision for each in among if role.is_last_kept(each)}
 
 
 def _held_share(role: Role | None, budget: Budget) -> Fraction:

@@ -23,7 +23,9 @@ def make_way(roles: Collection[RolePlan], matches: Matches) -> None:
         # A matched revision serves nothing until it has every role.
         if not set(short).isdisjoint(together) and not all(role.revision in role.kept for role in together):
             for role in together:
-                role.gives_way, role.kept = True, role.kept - {role.revision}
+                role.gives_way = True
+                if not any(role.name in each.spec.dependencies and each.updated for each in together):
+                    role.kept = role.kept - {role.revision}
     if any(role.name in role.inputs.over_quota for role in short):
         for role in roles:
             has_whole_extra = sum(each.whole for each in role.index.everyone) > role.budget.replicas

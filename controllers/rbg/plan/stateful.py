@@ -90,7 +90,7 @@ class Stateful:
         filled = self._held_by_unnumbered()
         missing -= len(filled)
         for done, ordinal in enumerate(self._due_ordinals(filled) if missing > 0 else ()):
-            if done >= vacant + budget.max_surge:
+            if done >= vacant + max(budget.max_surge, self.rollout.surge):
                 return
             if creation.is_full:
                 creation.postpone(missing - done)

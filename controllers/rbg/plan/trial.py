@@ -47,15 +47,20 @@ class RevisionTrial:
     def may_take(self, instance: Instance) -> bool:
         """A serving instance that was taken counts for good, even once a scale-in has removed its place."""
         taken = self.record.taken if self.record else ()
-        is_new_loss = self._is_unproven and instance.can_serve and instance.fingerprint not in taken
-        return not is_new_loss or len(taken) < self._most_taken
+        return not self._is_new_loss(instance) or len(taken) < self._most_taken
 
     def has_chosen(self, instance: Instance) -> bool:
         return self.record is not None and instance.fingerprint in self.record.taken
 
     def note_taken(self, instance: Instance) -> None:
-        if self._is_unproven and instance.can_serve and not self.has_chosen(instance):
+        if self._is_new_loss(instance):
             self._note(instance)
+
+    def _is_new_loss(self, instance: Instance) -> bool:
+        """One that the role has beyond its `replicas` is none, and may hold the place of the surge."""
+        if not self._is_unproven or self.has_chosen(instance):
+            return False
+        return not self._role.ledger.can_spend(instance, self._role.budget.replicas)
 
     def _chosen_but_old(self) -> int:
         return sum(map(self.has_chosen, self._role.index.everyone - self._role.updated))
