@@ -84,10 +84,8 @@ def _closed_budget(subject: Subject) -> Why | None:
         return Why(Cause.BUDGET_NOT_OBSERVED, f"Kubernetes has yet to work out the status of {name}.")
     if budget.status.disruptions_allowed < 1:
         return Why(Cause.BUDGET_EXHAUSTED, f"{name} allows no disruption.")
-    if subject.opt_in.active and budget.status.disruptions_allowed <= subject.surplus:
-        return Why(
-            Cause.BUDGET_EXHAUSTED, f"{name} has room only for other pods, whose replacements made it."
-        )
+    if budget.status.disruptions_allowed <= subject.surplus:
+        return Why(Cause.BUDGET_EXHAUSTED, f"{name} has room only while a surge or a rollout has extra pods.")
     return None
 
 

@@ -8,7 +8,8 @@ from understudy.controllers.shared.retirement import leader_of
 from understudy.controllers.shared.workload_pods import is_held, workload_of
 from understudy.controllers.surge.proofs import Signer
 from understudy.controllers.surge.strategies import strategy_of
-from understudy.controllers.surge.subject import Subject, instance_pods, surged_pods
+from understudy.controllers.surge.subject import Subject, instance_pods
+from understudy.controllers.surge.surplus import surged_pods
 from understudy.runtime import errors
 from understudy.runtime.cache.reader import Cache
 from understudy.runtime.context import Context

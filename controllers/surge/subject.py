@@ -23,7 +23,6 @@ from understudy.controllers.api.policy import CoordinatedPolicy, PolicyRule, rul
 from understudy.controllers.api.surge import (
     DEADLINE,
     RELEASED,
-    SPARE_FOR,
     USERS_BUDGETS,
     Mode,
     OptIn,
@@ -33,15 +32,14 @@ from understudy.controllers.api.surge import (
 from understudy.controllers.shared.draining_nodes import drainer_on
 from understudy.controllers.shared.retirement import leader_of
 from understudy.controllers.shared.workload_pods import (
-    HELD_PODS,
     is_covered,
     is_held,
     is_kind,
-    replacement_of,
     replica_set_of,
     resolve,
     workload_of,
 )
+from understudy.controllers.surge.surplus import replicas_of, surplus_for
 from understudy.runtime.cache.reader import Cache
 from understudy.runtime.cache.store import Index
 from understudy.runtime.objects import Key, Object
@@ -65,7 +63,7 @@ class Subject:
     drainer: Drainer | None = None
     """Who has marked its node."""
     surplus: int = 0
-    """Pods under its PDB that surges have added for others' sake. The room that they make is not its own."""
+    """How much of its PDB's room is made by pods that will not stay, and so is not its own."""
     leader_is_stopping: bool = False
 
     @property
@@ -91,9 +89,7 @@ class Subject:
     def replicas(self) -> int:
         """The pods that the workload wants, or the instances that the role does."""
         if isinstance(self.workload, RoleBasedGroup) and (role := self.role):
-            # A scaling adapter's count shows only in the status.
-            status = self.workload.status.role(role.name)
-            return (status and status.desired_replicas) or role.replicas
+            return replicas_of(self.workload, role.name)
         return self.workload.spec.replicas if isinstance(self.workload, Deployment | ReplicaSet) else 0
 
     def deadline(self, default: timedelta) -> timedelta:
@@ -121,46 +117,24 @@ def subject_of(cache: Cache, pod: Pod, now: datetime) -> Subject:
     )
     covered = is_covered(cache, pod, now) if is_held(pod) else bool(group) and RELEASED in pod.metadata.labels
     budgets, together = users_budgets(cache, namespace, [pod]), instance_pods(cache, pod)
-    leader = leader_of(together)
+    leader, home = leader_of(together), cache.get(Namespace, cluster_key(namespace))
+    surplus = 0
+    if len(budgets) == 1 and not covered:
+        surplus = surplus_for(cache, pod, budgets[0], now, opted_in=opt_in(*budgets, workload, home).active)
     return Subject(
         pod,
         reference,
         workload,
         replica_set,
         tuple(budgets),
-        cache.get(Namespace, cluster_key(namespace)),
+        home,
         _claims(cache, namespace, together),
         covered,
         rules_in_force(cache.get(CoordinatedPolicy, group.key) if group else None),
         drainer_on(cache, pod.spec.node_name),
-        _surplus(cache, budgets[0], reference, now) if budgets and not covered else 0,
+        surplus,
         leader is not None and leader.deleting,
     )
-
-
-def surged_pods(cache: Cache, budget: PodDisruptionBudget) -> list[Pod]:
-    """The Ready pods under the PDB that are held, or are part of a spare."""
-    namespace = budget.metadata.namespace
-    found = (*cache.find(HELD_PODS, namespace), *cache.find(_SPARE_PODS, namespace))
-    return [pod for pod in found if pod.live and pod.ready and budget.selects(pod.metadata.labels)]
-
-
-def _surplus(cache: Cache, budget: PodDisruptionBudget, own: WorkloadReference | None, now: datetime) -> int:
-    surged = surged_pods(cache, budget) if budget.status.disruptions_allowed else []
-    # Beside another workload's room, the PDB would let a held pod and its sibling both go on one replacement.
-    # So all count, and from the start, since the PDB may see a replacement Ready before we do.
-    if any(workload_of(cache, pod) != own for pod in surged):
-        return len(surged)
-
-    def counts(pod: Pod) -> bool:
-        if not is_held(pod):
-            return True
-        # A sibling's available replacement serves as well as the pod's own. One that was never made can
-        # open the PDB too, which leaves out the scale of a ReplicaSet that has no pod.
-        replacement = replacement_of(cache, pod, now)
-        return replacement is None or (replacement.ready and not is_covered(cache, pod, now))
-
-    return sum(map(counts, surged))
 
 
 def users_budgets(cache: Cache, namespace: str, pods: list[Pod]) -> list[PodDisruptionBudget]:
@@ -191,9 +165,6 @@ def _instance_key(pod: Pod) -> tuple[str, str, str]:
 
 
 _PODS_BY_INSTANCE = Index(Pod, lambda pod: (_instance_key(pod),) if instance_of(pod) else ())
-
-
-_SPARE_PODS = Index(Pod, lambda pod: (pod.metadata.namespace,) if SPARE_FOR in pod.metadata.labels else ())
 
 
 def instance_pods(cache: Cache, pod: Pod) -> list[Pod]:

@@ -102,10 +102,17 @@ def answer(cache: Cache, request: Request, now: datetime) -> Answer:
     if pod is None or not is_drained(pod) or (wanted and wanted.uid not in (None, pod.metadata.uid)):
         return Answer()
     subject = subject_of(cache, pod, now)
-    if not subject.opt_in.active:
+    if not (subject.opt_in.active or subject.surplus):
         return Answer()
 
     assessment = assess(subject)
+    # The API server would let it go on room that is another pod's.
+    kept = ""
+    if assessment.outcome is Outcome.BLOCK and subject.surplus:
+        budget = subject.budgets[0].metadata.name
+        kept = f"PodDisruptionBudget {budget} has room only for others. {assessment.why.message}"
+    if not subject.opt_in.active:
+        return Answer(kept)
     if (anchor := anchor_of(cache, pod)) is not pod:
         subject = subject_of(cache, anchor, now)
     surge = cache.get(Surge, anchor.key)
@@ -116,11 +123,11 @@ def answer(cache: Cache, request: Request, now: datetime) -> Answer:
     is_out_of_time = by and began and now >= began + longest_hold(pod)
     if assessment.outcome in (Outcome.SURGE, Outcome.MOVE, Outcome.HOLD) and not is_out_of_time:
         return Answer(_what_is_happening(surge, subject, assessment), attempt=attempt)
-    # A blocked eviction is left to the API server, whose own refusal drainers know how to read.
+    # Any other blocked eviction is left to the API server, whose own refusal drainers know how to read.
     warning = (
         f"Understudy cannot surge {pod.metadata.name}: {assessment.why.message}" if assessment.refused else ""
     )
-    return Answer(warning=warning, attempt=attempt)
+    return Answer(kept, warning, attempt)
 
 
 def response(request: Request, given: Answer) -> Json:

@@ -1,11 +1,15 @@
 """Workloads that share a PDB, the cluster's limit or the controller must not pay for each other."""
 
+import asyncio
+
 import pytest
 
 from tests.support import budget, template
+from tests.support.drains import ENABLED
+from tests.support.replica_sets import replica_set_of
 from understudy.controllers.api.core import Pod
 from understudy.controllers.api.surge import Surge
-from understudy.runtime.testing.drainers import Kubectl, OnFake
+from understudy.runtime.testing.drainers import Kubectl, OneShot, OnFake
 from understudy.runtime.testing.pods import READY_DELAY
 
 STUCK = {"nodeSelector": {"pool": "none"}}
@@ -126,3 +130,92 @@ async def test_a_probe_that_goes_wrong_does_not_turn_a_cordon_into_a_drain(drill
     webhooks.evictions = served
     await fake.advance(120)
     assert (fake.list(Surge), fake.names(Pod)) == ([], ["web-0"])
+
+
+TIER = {"tier": "models"}
+
+
+async def sharing(drills, least, opted_out=(), **sizes):
+    """Deployments on `old` under one PDB. Pods on `new` take a minute to start."""
+    fake = drills.fake
+    for name, replicas in sizes.items():
+        mode = {} if name in opted_out else ENABLED
+        drills.deploy(name, replicas, mode, pdb=False, template=template(labels={"app": name} | TIER))
+    fake.create(budget("all", minAvailable=least, selector={"matchLabels": TIER}))
+    await fake.settle()
+    fake.add_node("new", ready_delay=60)
+    drills.start_with_webhook()
+    await fake.settle()
+
+
+async def begin_rollout(fake, name):
+    """Its extra pod is Ready, and the Deployment has yet to remove an old one."""
+    made = replica_set_of(fake.get("deployments", name))
+    made["metadata"]["name"] = f"{name}-next"
+    made["spec"]["replicas"] = 1
+    made["spec"]["template"]["spec"]["nodeName"] = "new"
+    fake.create(made)
+    await fake.advance(61)
+
+
+def finish_rollout(fake, name):
+    fake.patch("replicasets", name, {"spec": {"replicas": 0}})
+
+
+def pod_of(drills, name):
+    return next(each for each in drills.ready() if each.startswith(name))
+
+
+async def test_the_room_that_a_rollout_makes_is_not_another_workloads(drills, fake):
+    await sharing(drills, 3, a=1, b=1, c=1)
+    await begin_rollout(fake, "c")
+    ready, drain = drills.count_ready(), asyncio.create_task(Kubectl(OnFake(fake)).drain("old"))
+    await fake.advance(1)
+    finish_rollout(fake, "c")
+    await drain
+    assert min(ready) == 3
+
+
+async def test_a_budget_that_still_counts_a_removed_pod_frees_no_other(drills, fake):
+    await sharing(drills, 3, a=1, b=1, c=1)
+    await begin_rollout(fake, "a")
+    await drills.kubernetes.kill()
+    fake.delete(Pod, "a-0")
+    await fake.settle()
+    assert drills.ask(pod_of(drills, "b")).refusal
+
+
+@pytest.mark.parametrize(("least", "passing"), [(1, 2), (2, 0)])
+async def test_pods_that_are_asked_for_together_cannot_all_take_the_one_lasting_place(
+    drills, fake, least, passing
+):
+    await sharing(drills, least, a=1, b=1, c=1)
+    await begin_rollout(fake, "a")
+    fake.patch(Pod, "a-0", {"metadata": {"labels": {"tier": None}}})
+    fake.patch("replicasets", "a-next", {"spec": {"replicas": 2}})
+    await fake.advance(61)
+    await drills.cordon()
+    assert sum(not drills.ask(pod_of(drills, name)).refusal for name in "bc") == passing
+
+
+async def test_room_that_will_last_is_used_during_a_rollout(drills, fake):
+    await sharing(drills, 2, a=1, b=1, c=1)
+    await begin_rollout(fake, "a")
+    assert not drills.ask(pod_of(drills, "b")).refusal
+
+
+@pytest.mark.parametrize("why", ["opted out", "cannot surge"])
+async def test_a_pod_that_gets_no_replacement_does_not_take_anothers(drills, fake, why):
+    await sharing(drills, 2, ["b"] * (why == "opted out"), a=1, b=1)
+    fake.patch("deployments", "b", {"spec": {"strategy": {"type": "Recreate"}}})
+    fake.faults.refuse(429, "a moment behind", subresource="eviction", name="a-0", times=None)
+    await OneShot(OnFake(fake)).move("a-0")
+    await fake.advance(61)
+    assert len(drills.ready()) == 3
+    assert "has room only" in drills.ask(pod_of(drills, "b")).refusal
+
+
+async def test_a_pod_that_is_not_opted_in_is_left_to_its_budget_while_nothing_surges(drills, fake):
+    await sharing(drills, 2, ["b"], a=1, b=1)
+    await begin_rollout(fake, "a")
+    assert not drills.ask(pod_of(drills, "b")).refusal
