@@ -221,6 +221,7 @@ class NodeSpec(Model, frozen=True):
 class NodeCondition(Model, frozen=True):
     type: str
     status: str
+    last_transition_time: datetime | None = None
 
 
 class NodeStatus(Model, frozen=True):

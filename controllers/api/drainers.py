@@ -62,9 +62,16 @@ def drainer_of(node: Node | None) -> Drainer | None:
     return Drainer.CORDON if node.spec.unschedulable else None
 
 
-def is_termination_handler(user: str) -> bool:
-    """By default it only cordons, so the name under which it evicts is all that tells it from kubectl."""
-    return "node-termination-handler" in user.rpartition(":")[2]
+def drainer_behind(user: str, runs_on: str | None, pod: Pod) -> Drainer | None:
+    """By default the termination handler only cordons, so its user is all that tells it from kubectl.
+
+    It then runs on each node, and evicts only in the machine's last two minutes. One that runs elsewhere
+    reads a queue, and also drains machines that will go on running.
+    """
+    if "node-termination-handler" not in user.rpartition(":")[2]:
+        return None
+    is_local = runs_on in (None, pod.spec.node_name)
+    return Drainer.SPOT_INTERRUPTION if is_local else Drainer.TERMINATION_HANDLER
 
 
 def longest_hold(pod: Pod) -> timedelta:

@@ -136,6 +136,7 @@ class Cause(StrEnum):
     MAX_SURGE = "MaxSurge"
     CLUSTER_LIMIT = "ClusterLimit"
     SAME_INSTANCE = "SameInstance"
+    NODE_LOST = "NodeLost"
     STARTING = "Starting"
     UNSCHEDULABLE = "Unschedulable"
     NOT_CREATED = "NotCreated"
@@ -238,7 +239,7 @@ class SurgeSpec(Model, frozen=True):
     last_eviction_time: datetime | None = None
     """When the webhook last noted an attempt. It notes one only where that can change the outcome."""
     evicted_by: str = ""
-    """NodeTerminationHandler, if that made the attempt."""
+    """If the termination handler made it: SpotInterruption from this node, or else NodeTerminationHandler."""
     eviction_proof: str = ""
     """Signed by the webhook if the attempt is known to have come from the API server."""
     replicas: Annotated[int, Meta(ge=0, le=0, extra_json_schema={"default": 0})] = 0

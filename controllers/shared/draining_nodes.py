@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from understudy.controllers.api.core import PODS_BY_NODE, Node, cluster_key
+from understudy.controllers.api.core import PODS_BY_NODE, Node, Pod, cluster_key
 from understudy.controllers.api.drainers import Drainer, drainer_of
 from understudy.controllers.api.surge import Surge, is_draining
 from understudy.runtime.cache.reader import Cache
@@ -25,6 +25,17 @@ def is_lost(cache: Cache, name: str) -> bool:
     """
     node = cache.get(Node, cluster_key(name))
     return (node.status.down if node else bool(name)) and cache.problem(Node) is None
+
+
+def was_lost_with_node(cache: Cache, pod: Pod) -> bool:
+    """Not so for a pod that was sent to a node already lost: one made in its place would go there too."""
+    if not is_lost(cache, pod.spec.node_name):
+        return False
+    node, created = cache.get(Node, cluster_key(pod.spec.node_name)), pod.metadata.creation_timestamp
+    return node is None or any(
+        each.type == "Ready" and created and each.last_transition_time and created < each.last_transition_time
+        for each in node.status.conditions
+    )
 
 
 def retry_for_pods_on(cache: Cache, node: str) -> timedelta:

@@ -84,7 +84,8 @@ def advance(seen: Situation, now: datetime) -> Next:
     if seen.surge.finished or not status.phase:
         return _start(seen, now)
     if seen.node_lost:  # Kubernetes is about to delete the pod, and the replacement is all there is
-        return Next(status, now + TURN)
+        why = Why(Cause.NODE_LOST, "The node is deleted or not Ready, so Kubernetes will remove the pod.")
+        return Next(status if seen.surge.under_way else enter(status, Phase.PENDING, why, now), now + TURN)
     free_since = seen.progress.available_since
     status = replace(status, release_time=free_since and (status.release_time or free_since))
     if seen.drainer:

@@ -20,7 +20,7 @@ _CAPACITY_TYPE = "karpenter.sh/capacity-type"
 class SpotNotice(NamedTuple):
     leave_by: datetime
     may_delete: bool
-    """Only the termination handler's taint is proof enough to overrule a user's PDB."""
+    """A user's PDB is overruled only for a machine that is sure to stop, which takes the pod anyway."""
 
 
 class _Lookup(NamedTuple):
@@ -36,16 +36,19 @@ class SpotNotices:
         """`asked` says that the Surge's last attempt is known to be real."""
         if not (subject.opt_in.active and subject.drainer):
             return None
-        is_certain = subject.drainer is Drainer.SPOT_INTERRUPTION
-        began: datetime | None = ctx.now()
-        if not (is_certain or (asked and surge.spec.evicted_by == Drainer.TERMINATION_HANDLER)):
-            node = karpenters_spot_node(ctx, subject)
-            began = await self._interruption_of(ctx, node) if node else None
+        by = surge.spec.evicted_by if asked else ""
+        # Any other taint of the handler's says that this is no spot notice.
+        is_certain = subject.drainer is Drainer.SPOT_INTERRUPTION or (
+            subject.drainer is Drainer.CORDON and by == Drainer.SPOT_INTERRUPTION
+        )
+        began = ctx.now() if is_certain or by else None
+        if (node := karpenters_spot_node(ctx, subject)) and (at := await self._interruption_of(ctx, node)):
+            began, is_certain = at, True
         if began is None:
             return None
         has_room = all(budget.status.disruptions_allowed for budget in subject.budgets)
         leave_by = surge.status.leave_by or began + longest_hold(subject.pod)
-        return SpotNotice(leave_by, has_room or (is_certain and not surge.finished))
+        return SpotNotice(leave_by, has_room or is_certain)
 
     async def _interruption_of(self, ctx: Context, node: Node) -> datetime | None:
         """Karpenter taints a node alike for every cause. Only an Event tells an interruption apart."""

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from understudy.controllers.api.surge import SURGES_BY_WORKLOAD, Cause, Phase, Surge, Why
+from understudy.controllers.shared.draining_nodes import is_lost
 from understudy.controllers.shared.workload_pods import is_held
 from understudy.controllers.surge.strategies import strategy_of
 from understudy.controllers.surge.subject import Subject
@@ -63,6 +64,8 @@ class Turns:
             return None
         # The next instance asks for a spare while the last is still returning, so that it is given the same.
         active = [other for other in active if other.status.phase != Phase.RETURNING]
+        # The replacement of a pod that was lost with its node is no extra one.
+        active = [other for other in active if not is_lost(cache, other.spec.node)]
         # Where several pods are broken, the PDB opens only once all of them have replacements.
         if not subject.pod.ready:
             active = [other for other in active if other.status.reason != Cause.BUDGET_STILL_CLOSED]
@@ -94,6 +97,7 @@ class Turns:
             other.key.namespace
             for other in everyone
             if other.status.reason not in STUCK or other.spec.workload.uid == surge.spec.workload.uid
+            if not is_lost(cache, other.spec.node)
         )
         share = max(1, self._limit // len({surge.key.namespace, *by_namespace}))
         return by_namespace.total() >= self._limit and by_namespace[surge.key.namespace] >= share

@@ -118,7 +118,8 @@ def _for_node(cache: Cache, node: Node) -> Iterator[Key]:
     """Called for the node before and after a change, so an uncordon is seen through the old one."""
     if is_draining(node):
         yield from (pod.key for pod in cache.find(PODS_BY_NODE, node.metadata.name) if is_drained(pod))
-    yield from _open(cache.find(SURGES_BY_NODE, node.metadata.name))
+    for surge in cache.find(SURGES_BY_NODE, node.metadata.name):
+        yield from (*_open([surge]), *_next_in_line(cache, surge))
     # The replacement of any of these may be on the node.
     for phase in (Phase.SURGING, Phase.RELEASED):
         yield from (surge.key for surge in cache.find(SURGES_BY_PHASE, phase))

@@ -9,6 +9,7 @@ from tests.simulation.fleets import plan_and_drain, prediction_of, site
 from tests.support.drains import ALWAYS, ENABLED
 from tests.support.fleets import gpu_group
 from tests.support.groups import policy
+from understudy.commands.drain_plan import _report, _text
 from understudy.controllers.api import labels
 from understudy.controllers.api.core import Pod
 from understudy.controllers.api.surge import MOVE_ANYWAY, SPARE_FOR, Surge
@@ -138,6 +139,15 @@ async def test_a_plan_knows_that_a_matched_revision_keeps_its_last_instance(matc
         here.objects.create(policy(["engine"], name="llm", rollingUpdate={"matchRevisions": matched}))
         here.objects.patch(Pod, "llm-engine-1", {"metadata": {"labels": {labels.REVISION: "next"}}})
         assert prediction_of(await here.plan("n0")) == said
+
+
+async def test_a_plan_says_that_surges_need_room_only_where_some_surge():
+    async with site(nodes=3, gpus=1) as here:
+        await here.apply(gpu_group(replicas=3))
+        assert _text(_report(await here.plan_pool(), None)).splitlines()[-3] == (
+            "0 evict, 0 surge, 3 move, 0 block. "
+            "Replacements that cannot start would need 0 CPU, 0Mi of memory and 3 GPUs."
+        )
 
 
 async def test_a_plan_for_a_pool_puts_off_a_node_that_would_hang():

@@ -1,5 +1,6 @@
 """A group's spares under the whole operator: shared, moved, updated, and kept off draining nodes."""
 
+import asyncio
 from datetime import timedelta
 
 import anyio
@@ -8,6 +9,7 @@ import pytest
 from tests.simulation.fleets import site
 from tests.support.drains import ALWAYS, ENABLED
 from tests.support.fleets import gpu_group, gpu_template
+from tests.support.groups import STATELESS
 from understudy.controllers.api.core import SAFE_TO_EVICT, Pod
 from understudy.controllers.api.surge import OPT_IN, SPARE_FOR, Surge
 from understudy.release import Release
@@ -221,6 +223,20 @@ async def test_the_spare_of_an_instance_on_a_deleted_node_stays(start):
         here.world.nodes.remove("n0")
         await anyio.sleep(39)
         assert here.objects.get(Pod, spare.key.name).metadata.uid == spare.metadata.uid
+
+
+@pytest.mark.parametrize("lose", ["disconnect", "remove"])
+@pytest.mark.parametrize("pattern", [{}, STATELESS])
+@pytest.mark.parametrize("size", [1, 2])
+async def test_a_spare_on_a_lost_node_is_made_again_at_once(lose, pattern, size):
+    async with site(nodes=1, start=20, webhook=True) as here:
+        await here.apply(gpu_group(replicas=1, size=size, annotations=pattern))
+        here.world.nodes.add(16)
+        serving, drain = here.count_serving(size=size), asyncio.create_task(Kubectl(here.api).drain("n0", 58))
+        await anyio.sleep(10)
+        here.world.nodes.add(16)
+        getattr(here.world.nodes, lose)("n1")
+        assert (await drain, min(serving)) == (True, 1)
 
 
 async def test_a_caller_that_asks_once_for_a_worker_has_the_leader_stopped_first():

@@ -143,10 +143,18 @@ def _summary(report: dict[str, Any]) -> list[str]:
         for each in ("evict", "surge", "move", "block", "unknown")
         if counts[each] or each in ("evict", "surge", "block")
     )
-    cpu, memory, gpus = _sizes(report["extra"])
+    sentences = [f"{', '.join(f'{counts[each]} {each}' for each in shown)}."]
+    for actions, sentence in (
+        (("surge",), "The surges need {} on other nodes."),
+        (("move", "block"), "Replacements that cannot start would need {}."),
+        (("unknown",), "Replacements that may not fit need {}."),
+    ):
+        extras = [pod["extra"] for pod in report["pods"] if pod["action"] in actions]
+        summed = {key: sum(each[key] for each in extras) for key in report["extra"]}
+        if any(summed.values()):
+            sentences.append(sentence.format("{} CPU, {} of memory and {} GPUs".format(*_sizes(summed))))
     lines = [
-        f"{', '.join(f'{counts[each]} {each}' for each in shown)}. "
-        f"The surges need {cpu} CPU, {memory} of memory and {gpus} GPUs on other nodes.",
+        " ".join(sentences),
         f"Model loads: {report['modelLoads']}. "
         f"Most free GPUs needed at once, to keep everything up: {report['mostExtraGpus']}.",
     ]

@@ -17,6 +17,7 @@ from understudy.controllers.rbg.plan.ledger import ROUTER_DELAY
 from understudy.controllers.rbg.plan.model import Drain
 from understudy.controllers.rbg.plan.role import RolePlan
 from understudy.controllers.rbg.plan.rollout import Rollout
+from understudy.controllers.shared.draining_nodes import is_lost, was_lost_with_node
 
 _ROOM_PATIENCE = 60.0
 """Seconds after which an instance that has no node is not expected to get one."""
@@ -83,7 +84,7 @@ class Spares:
         urgent spare. But that waits until the others have nodes, or each might get only some of its GPUs.
         """
         role = self._role
-        room = max(1, role.budget.max_surge) - beyond_replicas
+        room = max(1, role.budget.max_surge) - beyond_replicas + sum(map(self._is_dead, role.ledger.leaving))
         all_placed = all(each.whole and each.scheduled for each in self.existing)
         for spare_for, covered, urgent in self._missing:
             if covered in self.existing:
@@ -98,6 +99,13 @@ class Spares:
             lasting = (each for each in self.existing if self._is_outdated(each) and self._will_last(each))
             if spare := next(lasting, None):
                 creation.create_extra(role.revision, spare.spare_for, spare.spare_of)
+
+    def _is_dead(self, leaving: Instance) -> bool:
+        """Whether it is a spare that counts as stopping only because its node cannot say that it has."""
+        role = self._role
+        if not leaving.spare_for or leaving.live or role.is_stranded(leaving):
+            return False
+        return all(is_lost(role.inputs.cache, pod.spec.node_name) for pod in leaving.pods)
 
     def _assign(self) -> None:
         """Decides what each spare covers, and retires those that cover nothing."""
@@ -154,7 +162,9 @@ class Spares:
             return False
         # The node may have been marked since. The backoff is for a spare that is sent there all the same.
         role = self._role
-        return not (role.on_draining_node(spare.pods) and role.take_turn(spare.spare_of, spare.created))
+        is_lost_now = any(was_lost_with_node(role.inputs.cache, pod) for pod in spare.cut_off)
+        is_misplaced = is_lost_now or role.on_draining_node(spare.pods)
+        return not (is_misplaced and role.take_turn(spare.spare_of, spare.created))
 
     def _relieves(self, relief: Instance, spare: Instance) -> bool:
         if self._is_outdated(spare) and relief.revision == self._role.revision:
@@ -164,7 +174,7 @@ class Spares:
     def _pass_on(self, spare: Instance) -> bool:
         """Gives the spare to the next instance that a drain wants, which saves loading the model again."""
         role = self._role
-        if not spare.whole or spare.released or role.on_draining_node(spare.pods):
+        if not spare.whole or spare.released or spare.cut_off or role.on_draining_node(spare.pods):
             return False
         for name, drain in sorted(self._requests.items()):
             instance = role.instances[name]

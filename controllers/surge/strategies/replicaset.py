@@ -5,8 +5,14 @@ from datetime import datetime, timedelta
 from understudy.controllers.api.core import Deployment, StatefulSet
 from understudy.controllers.api.surge import HELD_FROM, NUDGED, Cause, Phase, Surge, Why
 from understudy.controllers.shared import handover
-from understudy.controllers.shared.draining_nodes import is_lost
-from understudy.controllers.shared.workload_pods import WorkloadPods, is_held, is_kind, workload_pods_of
+from understudy.controllers.shared.draining_nodes import is_lost, was_lost_with_node
+from understudy.controllers.shared.workload_pods import (
+    WorkloadPods,
+    is_held,
+    is_kind,
+    replacement_of,
+    workload_pods_of,
+)
 from understudy.controllers.surge.strategies.protocol import (
     WORKLOAD_LEAVING,
     Ending,
@@ -67,7 +73,7 @@ class HandOver(Strategy):
                 _AVAILABLE, name, [pod], available_since=workload.available_from(pod), advanced_at=newest
             )
         if is_lost(cache, node):
-            message = f"{name} is on {node}, which is deleted or not Ready. Delete that pod to get another."
+            message = f"{name} is on {node}, which is deleted or not Ready."
             return Progress(Why(Cause.REPLACEMENT_DRAINING, message), name)
         if node in workload.draining:
             message = f"{name} is on {node}, which is draining too. Does the pod tolerate the drain's taint?"
@@ -90,6 +96,10 @@ class HandOver(Strategy):
         if not is_held(pod):
             return None
         await handover.keep_holding(ctx.cache, ctx.client, pod)
+        # Kubernetes would take five minutes over this, or for ever if the pod tolerates a lost node.
+        replacement = replacement_of(ctx.cache, pod, now)
+        if replacement and was_lost_with_node(ctx.cache, replacement):
+            await ctx.client.delete(replacement)
         # Kubernetes is slow to retry a PDB that failed because it did not know of the Surge kind yet.
         if not (is_kind(pod.controller, Surge) and any(budget.sync_failure for budget in subject.budgets)):
             return None

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import msgspec
 
 from understudy.controllers.api.core import Pod
-from understudy.controllers.api.drainers import Drainer, is_termination_handler, longest_hold
+from understudy.controllers.api.drainers import drainer_behind, longest_hold
 from understudy.controllers.api.surge import Cause, Phase, Surge
 from understudy.controllers.surge import records
 from understudy.controllers.surge.assessment import Assessment, Outcome, assess
@@ -46,6 +46,12 @@ class _Resource(Model, frozen=True):
 
 class _User(Model, frozen=True):
     username: str = ""
+    extra: dict[str, list[str]] | None = None
+
+    @property
+    def node(self) -> str | None:
+        """Where the caller's pod runs, if its token says."""
+        return next(iter((self.extra or {}).get("authentication.kubernetes.io/node-name", ())), None)
 
 
 class Request(Model, frozen=True):
@@ -116,7 +122,8 @@ def answer(cache: Cache, request: Request, now: datetime) -> Answer:
     if (anchor := anchor_of(cache, pod)) is not pod:
         subject = subject_of(cache, anchor, now)
     surge = cache.get(Surge, anchor.key)
-    by = Drainer.TERMINATION_HANDLER.value if is_termination_handler(request.user_info.username) else ""
+    handler = drainer_behind(request.user_info.username, request.user_info.node, pod)
+    by = handler.value if handler else ""
     attempt = Attempt(subject, by) if _is_worth_recording(surge, subject, assessment, by, now) else None
     # The handler gives up after two minutes, when the machine usually stops.
     began = surge.status.start_time if surge and not surge.finished else None

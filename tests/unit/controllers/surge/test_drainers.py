@@ -2,6 +2,7 @@
 
 import asyncio
 
+import msgspec
 import pytest
 
 from tests.support import budget, template
@@ -26,6 +27,7 @@ from understudy.runtime.testing.drainers import (
     OnFake,
     TerminationHandler,
 )
+from understudy.runtime.testing.reviews import eviction_review
 
 MINUTE = 60
 
@@ -143,9 +145,9 @@ async def test_the_replacement_stays_when_karpenter_runs_out_of_patience(drills,
     assert (drills.ready(), drills.phases()) == (["web-1"], [("Completed", "PodLeft")])
 
 
-@pytest.mark.parametrize("interrupted", [True, False])
-async def test_a_pod_leaves_in_time_when_karpenter_has_had_a_spot_notice(drills, fake, interrupted):
-    await serving(drills, 3 * MINUTE)
+@pytest.mark.parametrize(("interrupted", "mode"), [(True, ALWAYS), (True, ENABLED), (False, ALWAYS)])
+async def test_a_pod_leaves_in_time_when_karpenter_has_had_a_spot_notice(drills, fake, interrupted, mode):
+    await serving(drills, 3 * MINUTE, mode)
     node = fake.patch(Node, "old", {"metadata": {"labels": {"karpenter.sh/capacity-type": "spot"}}})
     terminating = asyncio.create_task(Karpenter(OnFake(fake)).terminate("old"))
     await fake.advance(3)
@@ -181,7 +183,13 @@ async def test_a_quick_replacement_beats_a_spot_interruption(drills, fake, mode,
 
 @pytest.mark.parametrize(
     ("mode", "taints", "authentic"),
-    [(ALWAYS, False, True), (ALWAYS, False, False), (ALWAYS, True, False), (ENABLED, True, False)],
+    [
+        (ALWAYS, False, True),
+        (ALWAYS, False, False),
+        (ALWAYS, True, False),
+        (ENABLED, True, False),
+        (ENABLED, False, True),
+    ],
 )
 @pytest.mark.parametrize(("grace", "leaves_at"), [(30, 80), (600, 50)])
 async def test_a_pod_leaves_in_time_to_stop_before_its_machine(
@@ -193,6 +201,40 @@ async def test_a_pod_leaves_in_time_to_stop_before_its_machine(
     assert drills.ready() == ["web-0"]
     await fake.advance(7)
     assert (drills.ready(), await interruption, fake.names(Pod)) == ([], [], ["web-1"])
+
+
+async def test_a_pod_that_cannot_surge_stops_before_its_machine_too(drills, fake):
+    await serving(drills, 1, ENABLED)
+    fake.patch("deployments", "web", {"spec": {"strategy": {"type": "Recreate"}}})
+    assert await handler(fake).interrupt("old") == []
+
+
+@pytest.mark.parametrize(
+    ("runs_on", "taint", "authentic", "stays"),
+    [
+        ("old", None, True, False),
+        ("new", None, True, True),
+        ("old", "rebalance-recommendation", True, True),
+        ("old", "asg-lifecycle-termination", True, True),
+        ("old", None, False, True),
+    ],
+)
+async def test_a_budget_is_overruled_only_for_a_machine_that_is_known_to_stop(
+    drills, fake, runs_on, taint, authentic, stays
+):
+    """A handler on another node reads a queue, and drains for a mere recommendation too."""
+    await serving(drills, 10 * MINUTE, ENABLED, authentic=authentic)
+    if taint:
+        await handler(fake).taint("old", f"aws-node-termination-handler/{taint}")
+    await drills.cordon()
+    user = {
+        "username": TerminationHandler.USER,
+        "extra": {"authentication.kubernetes.io/node-name": [runs_on]},
+    }
+    review = eviction_review("default", "web-0", userInfo=user)
+    fake.server.api.registry.webhooks.evictions(msgspec.json.encode(review))
+    await fake.advance(2 * MINUTE)
+    assert drills.ready() == ["web-0"] * stays
 
 
 async def test_pods_on_a_machine_that_is_about_to_stop_wait_for_no_turn(drills, fake):
