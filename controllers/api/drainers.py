@@ -62,6 +62,12 @@ def drainer_of(node: Node | None) -> Drainer | None:
     return Drainer.CORDON if node.spec.unschedulable else None
 
 
+def is_drained(pod: Pod) -> bool:
+    """Drainers leave the pods of DaemonSets, and the mirrors of static pods, where they are."""
+    owner = pod.controller
+    return owner is None or owner.kind not in ("DaemonSet", "Node")
+
+
 def drainer_behind(user: str, runs_on: str | None, pod: Pod) -> Drainer | None:
     """By default the termination handler only cordons, so its user is all that tells it from kubectl.
 
@@ -91,6 +97,11 @@ def annotation_changes(pod: Pod, wanted: Collection[str]) -> dict[str, str | Non
     return changes
 
 
+def is_kept_by_us(pod: Pod) -> bool:
+    """Karpenter passes over such a pod, so it is ours to evict."""
+    return DO_NOT_DISRUPT in pod.metadata.annotations and DO_NOT_DISRUPT in _added_by_us(pod)
+
+
 def _added_by_us(pod: Pod) -> set[str]:
     annotations = pod.metadata.annotations
     listed = annotations.get(ADDED, "").split(",")
@@ -102,7 +113,7 @@ def _added_by_us(pod: Pod) -> set[str]:
 def _is_kept(pod: Pod, now: datetime) -> bool:
     """Whether the user has told Karpenter to leave the pod alone: for good, or until it has some age."""
     value = pod.metadata.annotations.get(DO_NOT_DISRUPT)
-    if value is None or DO_NOT_DISRUPT in _added_by_us(pod):
+    if value is None or is_kept_by_us(pod):
         return False
     try:
         return value == "true" or now < (pod.metadata.creation_timestamp or now) + parse_duration(value)

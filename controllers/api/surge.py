@@ -13,6 +13,8 @@ only writer of the group's pods and of our own PDB, and never writes a Surge. It
     Cover `spec.instance` with one whole spare instance, its pods labelled `SPARE_FOR=<Surge's UID>`: a new
     one, or one that has finished covering another. Make it again if a node of it starts draining. Once it
     is available, release the instance. One that is not Ready serves nothing, and is released without a spare.
+`declines_scale_down`
+    Take `safe-to-evict` off `spec.pod`, so that cluster-autoscaler leaves the node alone.
 `wants_move`
     There can be no spare: remove it, and release the instance as soon as the role's `maxUnavailable` has
     room, unless it is the last one Ready.
@@ -41,7 +43,7 @@ from typing import Annotated, ClassVar, NamedTuple
 from msgspec import Meta
 
 from understudy.controllers.api.core import Node, Pod, PodDisruptionBudget
-from understudy.controllers.api.drainers import drainer_of
+from understudy.controllers.api.drainers import Drainer, drainer_of
 from understudy.controllers.api.labels import EXCLUSIVE_TOPOLOGY, HOSTNAME
 from understudy.runtime.cache.store import Index
 from understudy.runtime.objects import Model, Object, Resource, Status
@@ -307,6 +309,16 @@ class Surge(Object, frozen=True):
     @property
     def wants_move(self) -> bool:
         return not self.deleting and self.status.phase == Phase.MOVING
+
+    @property
+    def declines_scale_down(self) -> bool:
+        """cluster-autoscaler planned no room for a spare, and the instance cannot go without one."""
+        status = self.status
+        return (
+            status.drainer == Drainer.CLUSTER_AUTOSCALER
+            and status.phase in (Phase.PENDING, Phase.UNDONE)
+            and status.reason in (Cause.NO_ROOM, Cause.DRAIN_CANNOT_FINISH)
+        )
 
 
 SURGES_BY_WORKLOAD = Index(Surge, lambda surge: (surge.spec.workload.uid,))

@@ -161,7 +161,11 @@ def _group_of_surge(cache: Cache, surge: Surge) -> Iterator[Key]:
 
 
 def _request_changed(old: Surge, new: Surge) -> bool:
-    return (old.wants_spare, old.wants_move, old.spec.pod) != (new.wants_spare, new.wants_move, new.spec.pod)
+    def request(surge: Surge) -> tuple[object, ...]:
+        marked = surge.wants_spare and (surge.status.node_drained, surge.status.drainer)
+        return surge.wants_spare, surge.wants_move, surge.declines_scale_down, marked, surge.spec.pod
+
+    return request(old) != request(new)
 
 
 def _groups_under_budget(cache: Cache, budget: PodDisruptionBudget) -> list[Key]:

@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from understudy.controllers.api.drainers import LONGEST_RETRY, Drainer
+from understudy.controllers.api.drainers import LONGEST_RETRY, Drainer, is_kept_by_us
 from understudy.controllers.api.surge import Surge
 from understudy.controllers.shared.retirement import leader_of
 from understudy.controllers.shared.workload_pods import is_held, workload_of
@@ -53,10 +53,12 @@ async def evict_if_due(
 
 def _cannot_be_left_to_drainer(cache: Cache, subject: Subject, now: datetime) -> bool:
     pod = subject.pod
-    if not (is_held(pod) and subject.drainer and subject.drainer.evicts(pod, now)):
+    if not (subject.drainer and subject.drainer.evicts(pod, now)):
         return False
-    # Karpenter passes over a held pod. Any other drainer may spend the opening on another workload's.
-    return subject.drainer is Drainer.KARPENTER or any(
+    if subject.drainer is Drainer.KARPENTER:
+        return is_held(pod) or is_kept_by_us(pod)
+    # Any other drainer may spend the opening on another workload's pod.
+    return is_held(pod) and any(
         workload_of(cache, other) != subject.reference
         for budget in subject.budgets
         for other in surged_pods(cache, budget)

@@ -312,6 +312,8 @@ def _ending(seen: Situation, status: SurgeStatus, now: datetime) -> SurgeStatus 
         return enter(status, Phase.REFUSED, seen.assessment.why, now)
     if status.node_drained and not seen.drainer:
         why = Why(Cause.UNCORDONED, "The node is no longer being drained.")
+        if seen.surge.declines_scale_down:
+            why = Why(Cause.NO_ROOM, f"cluster-autoscaler is kept from the node for now. {status.message}")
         return enter(replace(status, node_drained=False, failures=0), Phase.UNDONE, why, now)
     failure = _failure(seen, status, now)
     return failure and enter(replace(status, failures=status.failures + 1), Phase.UNDONE, failure, now)

@@ -8,8 +8,6 @@ from understudy.controllers.api.surge import MOVE_ANYWAY, Cause, Phase, Surge
 from understudy.controllers.shared.capacity import Demand, Room
 from understudy.controllers.surge import forecast
 from understudy.controllers.surge.lifecycle import LACKED_ROOM, NODE_WAIT, ROOM_WAIT, Outlook, room_due
-from understudy.controllers.surge.strategies import strategy_of
-from understudy.controllers.surge.strategies.group import role_key, role_pods
 from understudy.controllers.surge.strategies.protocol import Progress
 from understudy.controllers.surge.subject import Subject, instance_pods
 from understudy.controllers.surge.turns import siblings_of
@@ -29,8 +27,7 @@ def outlook(cache: Cache, subject: Subject, now: datetime) -> Outlook:
         return Outlook()
     pods, what = instance_pods(cache, subject.pod), "a spare"
     if _must_all_fit(subject):
-        here = [pod for pod in role_pods(cache, role_key(subject.pod)) if pod.spec.node_name == name]
-        pods, what = pods + here, "a spare and the role's pods from this node"
+        pods, what = pods + forecast.seeking_room(cache, name, now), "a spare and the pods from this node"
     fits = _fits(forecast.room_beside(cache, {name}, now), pods)
     missing = "" if fits else f"No other node has room for {what}: {forecast.size_of(pods)}."
     if subject.drainer is None or node.metadata.annotations.get(MOVE_ANYWAY) == "true":
@@ -55,15 +52,10 @@ def is_in_doubt(cache: Cache, surge: Surge, subject: Subject, now: datetime) -> 
 
 
 def _must_all_fit(subject: Subject) -> bool:
-    """cluster-autoscaler plans no room for a stateful role's spare. The instance that it then leaves Pending
+    """cluster-autoscaler plans no room for a stateful role's spare. The pod that it then leaves Pending
     would have the node added again, and removed again, for ever.
     """
-    is_stateful = subject.role is not None and subject.role.stateful
-    return (
-        subject.drainer is Drainer.CLUSTER_AUTOSCALER
-        and is_stateful
-        and strategy_of(subject).can_move(subject)
-    )
+    return subject.drainer is Drainer.CLUSTER_AUTOSCALER and subject.returns
 
 
 def _is_promised(cache: Cache, subject: Subject, now: datetime) -> bool:

@@ -23,6 +23,7 @@ from understudy.controllers.api.policy import CoordinatedPolicy, PolicyRule, rul
 from understudy.controllers.api.surge import (
     DEADLINE,
     RELEASED,
+    SPARE_FOR,
     USERS_BUDGETS,
     Mode,
     OptIn,
@@ -75,6 +76,12 @@ class Subject:
         if not isinstance(self.workload, RoleBasedGroup):
             return None
         return self.workload.spec.role(self.pod.metadata.labels.get(labels.ROLE_NAME, ""))
+
+    @property
+    def returns(self) -> bool:
+        """A stateful instance is built again under its own name, whatever stands in for it meanwhile."""
+        role = self.role
+        return role is not None and role.stateful and SPARE_FOR not in self.pod.metadata.labels
 
     @property
     def is_guarded(self) -> bool:
@@ -192,9 +199,3 @@ def _claims(cache: Cache, namespace: str, pods: Iterable[Pod]) -> tuple[Persiste
     names = sorted({name for pod in pods for name in pod.claim_names})
     found = (cache.get(PersistentVolumeClaim, Key(namespace, name)) for name in names)
     return tuple(claim for claim in found if claim)
-
-
-def is_drained(pod: Pod) -> bool:
-    """Drainers leave the pods of DaemonSets, and the mirrors of static pods, where they are."""
-    owner = pod.controller
-    return owner is None or owner.kind not in ("DaemonSet", "Node")

@@ -19,7 +19,7 @@ from understudy.controllers.api.core import (
     StatefulSet,
     cluster_key,
 )
-from understudy.controllers.api.drainers import drainer_of
+from understudy.controllers.api.drainers import drainer_of, is_drained
 from understudy.controllers.api.group import RoleBasedGroup
 from understudy.controllers.api.policy import CoordinatedPolicy
 from understudy.controllers.api.surge import (
@@ -34,7 +34,7 @@ from understudy.controllers.api.surge import (
 )
 from understudy.controllers.shared.draining_nodes import DRAINING_NODES, SURGES_BY_NODE
 from understudy.controllers.shared.workload_pods import workload_of
-from understudy.controllers.surge.subject import anchor_of, instance_of, is_drained
+from understudy.controllers.surge.subject import anchor_of, instance_of
 from understudy.controllers.surge.turns import STUCK, SURGES_BY_PHASE, surges_of
 from understudy.runtime.cache.reader import Cache
 from understudy.runtime.controller import Watch

@@ -7,13 +7,21 @@ import anyio
 import pytest
 
 from tests.simulation.fleets import site
+from tests.support import deployment
 from tests.support.drains import ALWAYS, ENABLED
 from tests.support.fleets import gpu_group, gpu_template
 from tests.support.groups import STATELESS
-from understudy.controllers.api.core import SAFE_TO_EVICT, Pod
+from understudy.controllers.api.core import DO_NOT_DISRUPT, SAFE_TO_EVICT, Pod
 from understudy.controllers.api.surge import OPT_IN, SPARE_FOR, Surge
 from understudy.release import Release
-from understudy.runtime.testing.drainers import Aks, ClusterAutoscaler, Kubectl, OneShot, TerminationHandler
+from understudy.runtime.testing.drainers import (
+    Aks,
+    ClusterAutoscaler,
+    Karpenter,
+    Kubectl,
+    OneShot,
+    TerminationHandler,
+)
 
 MINUTE = 60
 
@@ -130,6 +138,70 @@ async def test_a_scale_down_leaves_no_instance_pending_behind_its_spare(gpus, fe
         assert (placement(here), min(serving)) == ({"llm-engine-0": "n1", "llm-engine-1": "n1"}, fewest)
 
 
+@pytest.mark.parametrize(("mode", "neighbour"), [(ENABLED, False), (ALWAYS, True)])
+async def test_a_scale_down_that_would_bring_the_node_back_is_declined_until_there_is_room(mode, neighbour):
+    async with site(nodes=1, gpus=2, webhook=True) as here:
+        web = deployment("web")
+        web["spec"]["template"] = gpu_template(1, {"app": "web"})
+        await here.apply(gpu_group(replicas=1, mode=mode), *[web] * neighbour)
+        here.world.nodes.add(1 + neighbour)  # a place for each pod, and none for a spare
+        made = note_new_pods(here)
+        assert not await ClusterAutoscaler(here.api).scale_down("n0", rounds=2)
+        assert made == []
+        here.world.nodes.add(1)
+        serving = here.count_serving()
+        assert await ClusterAutoscaler(here.api).scale_down("n0", rounds=8)
+        await anyio.sleep(MINUTE)
+        assert (min(serving), all(placement(here).values())) == (1, True)
+
+
+@pytest.mark.parametrize("mode", [ENABLED, ALWAYS])
+@pytest.mark.parametrize(("pattern", "copies"), [(STATELESS, 1), ({}, 2)])
+async def test_karpenter_seeks_no_more_room_than_a_move_takes(mode, pattern, copies):
+    """A stateful instance comes back while its spare still serves, so that takes room for both."""
+    async with site(nodes=1, start=30, stop=20, webhook=True) as here:
+        await here.apply(gpu_group(replicas=1, size=2, mode=mode, annotations=pattern))
+        serving, karpenter, most = here.count_serving(size=2), Karpenter(here.api), []
+        here.world.cluster.on("pods", lambda *_: most.append(len(here.world.kubelets.pods_on("n1"))))
+        here.world.cluster.later(45, here.world.nodes.add, 16)
+        with anyio.fail_after(5 * MINUTE):
+            await karpenter.terminate("n0")
+        await anyio.sleep(3 * MINUTE)
+        assert (karpenter.most_provisioned_for, max(most), min(serving)) == (2 * copies, 2 * copies, 1)
+        assert not any(DO_NOT_DISRUPT in pod.metadata.annotations for pod in here.objects.list(Pod))
+
+
+async def test_an_instance_is_not_kept_from_karpenter_once_its_taint_has_gone():
+    async with site(nodes=2, start=5 * MINUTE, webhook=True) as here:
+        await here.apply(gpu_group(replicas=1, annotations=STATELESS))
+        for tainted in (True, False):
+            await Karpenter(here.api).taint("n0", Karpenter.TAINT, tainted)
+            await anyio.sleep(1)
+            assert (
+                sum(DO_NOT_DISRUPT in pod.metadata.annotations for pod in here.objects.list(Pod)) == tainted
+            )
+
+
+@pytest.mark.parametrize("then", ["room appears", "the node expires"])
+async def test_karpenter_does_not_consolidate_again_the_node_that_its_consolidation_needed(then):
+    async with site(nodes=2, gpus=1, webhook=True) as here:
+        await here.apply(gpu_group(replicas=1, mode=ALWAYS))
+        karpenter, serving = Karpenter(here.api), here.count_serving()
+        assert await karpenter.consolidate("n0")
+        here.world.nodes.add(1)  # for the instance, whose place its spare has taken
+        here.objects.patch("nodes", "n2", {"metadata": {"labels": {"karpenter.sh/nodepool": "gpus"}}})
+        await anyio.sleep(11 * MINUTE)
+        assert (placement(here), await karpenter.consolidate("n2")) == ({"llm-engine-0": "n2"}, False)
+        with anyio.fail_after(20 * MINUTE):
+            if then == "room appears":
+                here.world.nodes.add(1)
+                await anyio.sleep(11 * MINUTE)
+                assert await karpenter.consolidate("n2")
+            else:
+                await karpenter.terminate("n2")
+        assert min(serving) == 1
+
+
 async def test_a_scale_down_with_room_for_a_spare_alone_says_what_else_must_fit():
     async with site(nodes=1, gpus=2, webhook=True) as here:
         await here.apply(gpu_group(replicas=2))
@@ -137,7 +209,7 @@ async def test_a_scale_down_with_room_for_a_spare_alone_says_what_else_must_fit(
         await ClusterAutoscaler(here.api).taint("n0", ClusterAutoscaler.TAINT)
         await anyio.sleep(1)
         (moving,) = (each for each in here.objects.list(Surge) if each.status.phase == "Moving")
-        assert "a spare and the role's pods from this node: 3 GPUs in 3 pods" in moving.status.message
+        assert "a spare and the pods from this node: 3 GPUs in 3 pods" in moving.status.message
 
 
 async def test_release_stops_a_serving_spare_leader_first_and_unmarks_what_stays():

@@ -1,15 +1,18 @@
-"""Lets cluster-autoscaler remove nodes with an opted-in group's pods.
+"""Tells the autoscalers, by annotations, what they may do with an opted-in group's pods.
 
-It passes over any node with a pod whose controller it does not know, or whose PDB allows nothing, unless the
-pod says that it is safe to evict. Its evictions still have to get past the PDB and the webhook.
+cluster-autoscaler passes over any node with a pod whose controller it does not know, or whose PDB allows
+nothing, unless the pod says that it is safe to evict. Its evictions still have to get past the PDB and the
+webhook. It looks again 5 s after it has tainted a node, so taking the annotation off ends that scale-down.
 """
 
 from collections.abc import Iterator
 
 from understudy.controllers.api import labels
-from understudy.controllers.api.core import SAFE_TO_EVICT, PersistentVolumeClaim, Pod
+from understudy.controllers.api.core import DO_NOT_DISRUPT, SAFE_TO_EVICT, PersistentVolumeClaim, Pod
 from understudy.controllers.api.drainers import ADDED, annotation_changes
+from understudy.controllers.api.surge import SURGES_BY_WORKLOAD
 from understudy.controllers.rbg.objects.pods import PodOrder
+from understudy.controllers.rbg.plan import karpenter
 from understudy.controllers.rbg.plan.model import Inputs, Plan, Verb, Write
 from understudy.runtime.cache.reader import Cache
 from understudy.runtime.cache.store import Index
@@ -34,15 +37,29 @@ _PODS_BY_STATE = Index(Pod, _state)
 
 def plan(inputs: Inputs, plan: Plan) -> None:
     cache, group, movable = inputs.cache, inputs.group, plan.movable_roles
+    uid, namespace = group.metadata.uid, group.metadata.namespace
+    kept = cache.find(karpenter.KEPT_PODS, uid)
+    surges = (
+        [each for each in cache.find(SURGES_BY_WORKLOAD, uid) if each.applies_to(group)] if movable else []
+    )
+    declined = {each.spec.pod.name for each in surges if each.declines_scale_down}
+    to_keep = list(karpenter.pods_to_keep(inputs, plan, surges, kept)) if movable else []
+    keeping = {pod.key for pod in to_keep}
+
+    in_doubt = [*kept, *to_keep, *filter(None, map(inputs.instances.pods.get, declined))]
     for role in group.spec.roles:
-        wanted = [SAFE_TO_EVICT] if role.name in movable else []
-        for pod in cache.find(_PODS_BY_STATE, (group.metadata.uid, role.name, not wanted)):
-            if pod.metadata.namespace == group.metadata.namespace and (
-                not wanted or _can_have_a_twin(cache, pod)
-            ):
-                plan.patches.append(
-                    Write(Verb.PATCH, pod, {"metadata": {"annotations": annotation_changes(pod, wanted)}})
-                )
+        in_doubt += cache.find(_PODS_BY_STATE, (uid, role.name, role.name not in movable))
+    for pod in {
+        each.key: each for each in in_doubt if each.live and each.key.namespace == namespace
+    }.values():
+        is_safe = (
+            pod.metadata.labels.get(labels.ROLE_NAME) in movable
+            and pod.metadata.name not in declined
+            and _can_have_a_twin(cache, pod)
+        )
+        wanted = [SAFE_TO_EVICT] * is_safe + [DO_NOT_DISRUPT] * (pod.key in keeping)
+        if changes := annotation_changes(pod, wanted):
+            plan.patches.append(Write(Verb.PATCH, pod, {"metadata": {"annotations": changes}}))
     if movable:
         plan.creates = [
             _annotated(order) if order.blueprint.role in movable else order for order in plan.creates

@@ -3,7 +3,7 @@
 from understudy.controllers.surge.forecast.allowances import size_of
 from understudy.controllers.surge.forecast.destinations import destination_nodes, returning, room_beside
 from understudy.controllers.surge.forecast.drain import Forecast, Row, of_drain
-from understudy.controllers.surge.forecast.leavers import Action
+from understudy.controllers.surge.forecast.leavers import Action, seeking_room
 
 __all__ = [
     "Action",
@@ -13,5 +13,6 @@ __all__ = [
     "of_drain",
     "returning",
     "room_beside",
+    "seeking_room",
     "size_of",
 ]

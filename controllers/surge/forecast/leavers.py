@@ -8,9 +8,9 @@ from enum import StrEnum
 
 from msgspec import structs
 
-from understudy.controllers.api.core import Pod, PodDisruptionBudget
+from understudy.controllers.api.core import PODS_BY_NODE, Pod, PodDisruptionBudget
+from understudy.controllers.api.drainers import is_drained
 from understudy.controllers.api.surge import (
-    SPARE_FOR,
     Cause,
     Surge,
     Why,
@@ -23,7 +23,6 @@ from understudy.controllers.surge.subject import (
     anchor_of,
     instance_of,
     instance_pods,
-    is_drained,
     subject_of,
 )
 from understudy.runtime.cache.reader import Cache
@@ -56,9 +55,7 @@ class Leaver:
 
     @property
     def returns(self) -> bool:
-        """A stateful instance is built again under its own name, whatever stands in for it meanwhile."""
-        role = self.subject.role
-        return role is not None and role.stateful and SPARE_FOR not in self.subject.pod.metadata.labels
+        return self.subject.returns
 
 
 def leaver_key(pod: Pod) -> Hashable:
@@ -86,6 +83,17 @@ def leavers_of(cache: Cache, pods: Sequence[Pod], now: datetime) -> dict[Hashabl
             together = [each for each in instance_pods(cache, pod) if each.live] if pod.live else []
             leavers[key] = Leaver(subject, together, action, why, _started(cache, subject, now))
     return leavers
+
+
+def seeking_room(cache: Cache, node: str, now: datetime) -> list[Pod]:
+    """The node's pods that will need a place on another, and have none yet."""
+    return [
+        pod
+        for leaver in leavers_of(cache, cache.find(PODS_BY_NODE, node), now).values()
+        if leaver.action is not Action.SKIP and (leaver.returns or not leaver.started)
+        for pod in leaver.pods
+        if pod.spec.node_name == node
+    ]
 
 
 def _started(cache: Cache, subject: Subject, now: datetime) -> Sequence[Pod]:

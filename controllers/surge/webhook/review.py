@@ -6,14 +6,14 @@ from typing import NamedTuple
 import msgspec
 
 from understudy.controllers.api.core import Pod
-from understudy.controllers.api.drainers import drainer_behind, longest_hold
+from understudy.controllers.api.drainers import drainer_behind, is_drained, longest_hold
 from understudy.controllers.api.surge import Cause, Phase, Surge
 from understudy.controllers.surge import records
 from understudy.controllers.surge.assessment import Assessment, Outcome, assess
 from understudy.controllers.surge.evictions import is_recent
 from understudy.controllers.surge.lifecycle import retry_time
 from understudy.controllers.surge.signals import PROBE, PROBE_ANSWER
-from understudy.controllers.surge.subject import Subject, anchor_of, is_drained, subject_of
+from understudy.controllers.surge.subject import Subject, anchor_of, subject_of
 from understudy.controllers.surge.webhook.attempts import Attempt
 from understudy.runtime.cache.reader import Cache
 from understudy.runtime.objects import Json, Key, Model

@@ -1,10 +1,11 @@
 """The modelled drainers against a real control plane, which also pins what the models take for granted."""
 
-import tempfile
 from contextlib import asynccontextmanager
-from pathlib import Path
+from datetime import UTC, datetime
 
-from tests.support import budget, deployment, eventually, is_serving, names, specs, template
+import anyio
+
+from tests.support import budget, chart, deployment, eventually, is_serving, names, pod, rbac, specs, template
 from tests.support.drains import (
     ALWAYS,
     ENABLED,
@@ -13,21 +14,36 @@ from tests.support.drains import (
     engines,
     eviction_code,
     fewest_ready_instances,
+    fill,
     guarded,
     of_app,
-    start_with_webhook,
     wait_clean,
     wait_surge,
+    wait_webhook,
 )
 from tests.support.groups import role
 from tests.support.scenarios import scenarios
-from understudy.runtime.testing.drainers import ClusterAutoscaler, Karpenter
+from understudy.runtime.testing.api import Api
+from understudy.runtime.testing.drainers import ClusterAutoscaler, Karpenter, OneShot
 
 
 @asynccontextmanager
 async def with_webhook(operators):
-    with tempfile.TemporaryDirectory() as directory:
-        yield await start_with_webhook(operators, Path(directory))
+    """As the chart's defaults set it up, but on a loopback port in place of its Service."""
+    home = operators.home
+    objects, port = chart.render(namespace=home.namespace), home.cluster.workspace.reserve_port()
+    configuration = chart.only(objects, "ValidatingWebhookConfiguration")
+    client = configuration["webhooks"][0]["clientConfig"]
+    client["url"] = f"https://127.0.0.1:{port}{client.pop('service').get('path', '')}"
+    await home.apply(chart.only(objects, "Secret"))
+    await home.apply(configuration)
+    flags = [arg for arg in chart.container(chart.only(objects, "Deployment"))["args"] if "--webhook-" in arg]
+    operator = await operators.start(
+        *flags, f"--webhook-bind-address=127.0.0.1:{port}", "--webhook-host=127.0.0.1"
+    )
+    async with home.cluster.api() as elsewhere:  # it leaves out the operator's own namespace
+        await wait_webhook(elsewhere)
+    yield operator
 
 
 scenario = scenarios(with_webhook)
@@ -81,14 +97,100 @@ async def test_under_a_shared_budget_each_pod_waits_for_its_own_replacement(new_
 
 
 @scenario
+async def test_a_rollouts_extra_pod_frees_no_other_workloads_pod(new_tenant):
+    tenant = await crowded(new_tenant, deployment("a"), deployment("b"), pods=2)
+    await tenant.cordon(tenant.nodes[0])
+    rolling = deployment("c")
+    rolling["spec"]["minReadySeconds"] = 500
+    await fill(tenant, rolling, budget("all", ENABLED, minAvailable=3, selector={}), pods=3)
+    async with tenant.record() as pods:
+        # The old pod stays until the new one is available, which is as soon as the wait is lifted.
+        await fill(
+            tenant, rolling | {"spec": rolling["spec"] | deployment("c", image="engine:2")["spec"]}, pods=4
+        )
+        await tenant.sim.configure("nodes", tenant.nodes[1], behaviour="never-ready")
+        (first,) = names(await tenant.list("pods", "app=a"))
+        await eviction_code(tenant, first)
+        await tenant.patch("deployments", "c", {"spec": {"minReadySeconds": 0}})
+
+        async def has_rolled():
+            return len(await tenant.list("pods", "app=c")) == 1
+
+        await eventually(has_rolled)
+        await tenant.sim.configure("nodes", tenant.nodes[1], behaviour="run")
+        await drain(tenant)
+    assert pods.fewest_ready() == 3
+
+
+@scenario
+async def test_a_caller_that_asks_once_gets_its_pod_moved(new_tenant):
+    tenant = await crowded(new_tenant, *guarded("web"), pods=1)
+    (old,) = names(await tenant.list("pods"))
+    async with tenant.record() as pods:
+        assert not await OneShot(tenant).move(old, namespace=tenant.namespace)
+        await wait_surge(tenant, "Completed", "PodLeft")
+    assert pods.fewest_ready() == 1
+
+
+@asynccontextmanager
+async def as_termination_handler(tenant, node):
+    """A client with the token of the handler's pod on that node."""
+    name, cluster = "aws-node-termination-handler", tenant.cluster
+    await cluster.service_account_token(tenant.namespace, name)
+    rules = [{"apiGroups": [""], "resources": ["pods/eviction"], "verbs": ["create"]}]
+    await rbac.grant(
+        tenant, f"system:serviceaccount:{tenant.namespace}:{name}", name, rules, tenant.namespace
+    )
+    await tenant.create(pod(node, serviceAccountName=name, nodeName=node))
+    token = await tenant.kubectl(
+        "create", "token", name, "--bound-object-kind=Pod", f"--bound-object-name={node}"
+    )
+    async with Api(cluster.server, cluster.authority.certificate, token.strip(), tenant.namespace) as api:
+        yield api
+
+
+@scenario
+async def test_a_closed_budget_holds_no_pod_until_its_spot_machine_stops(new_tenant):
+    tenant = await crowded(new_tenant, *guarded("far"), *guarded("near"), pods=2, spare_node="never-ready")
+    far, near = names(await tenant.list("pods"))
+    await tenant.cordon(tenant.nodes[0])
+    for name, node in ((far, tenant.nodes[1]), (near, tenant.nodes[0])):
+        async with as_termination_handler(tenant, node) as handler:
+            assert (await eviction_code(handler, name))[0] == 429
+        status = (await wait_surge(tenant, "Surging", workload=name.partition("-")[0]))["status"]
+        hold = datetime.fromisoformat(status["leaveBy"]) - datetime.fromisoformat(status["startTime"])
+        assert 79 <= hold.total_seconds() <= 81
+        await tenant.patch("surges/status", name, {"status": {"leaveBy": datetime.now(UTC)}})
+    await tenant.wait_gone("pods", near)
+    assert is_serving(await tenant.get("pods", far))
+
+
+@scenario
+async def test_a_drain_goes_on_when_the_node_of_its_replacements_dies(new_tenant):
+    objects = *guarded("web"), engines(replicas=1, size=2)
+    tenant = await crowded(new_tenant, *objects, pods=3, spare_node="never-ready")
+    async with tenant.record() as pods, anyio.create_task_group() as tasks:
+        tasks.start_soon(drain, tenant)
+
+        async def replacements_are_placed():
+            return len(await tenant.list("pods", fieldSelector=f"spec.nodeName={tenant.nodes[1]}")) == 3
+
+        await eventually(replacements_are_placed)
+        await anyio.sleep(1)  # timestamps count whole seconds
+        await tenant.add_node()
+        await tenant.sim.kill_node(tenant.nodes[1])
+    assert (pods.fewest_ready(of_app("web")), fewest_ready_instances(pods, "llm", 2)) == (1, 1)
+
+
+@scenario
 async def test_a_spare_stays_off_a_node_that_it_tolerates_and_prefers(new_tenant):
     tenant = await new_tenant(nodes=2)
     here = {
         "matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": tenant.nodes[:1]}]
     }
     preferred = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": here}]}
-    pod = template(tolerations=[{"operator": "Exists"}], affinity={"nodeAffinity": preferred})
-    await tenant.apply(specs.manifest(role(pod=pod), name="llm", annotations=ENABLED))
+    tolerant = template(tolerations=[{"operator": "Exists"}], affinity={"nodeAffinity": preferred})
+    await tenant.apply(specs.manifest(role(pod=tolerant), name="llm", annotations=ENABLED))
     (before,) = await tenant.wait_pods(1)
     assert before["spec"]["nodeName"] == tenant.nodes[0]
     async with tenant.record() as pods:
