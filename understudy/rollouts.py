@@ -8,12 +8,11 @@ from typing import NamedTuple
 
 import msgspec
 import yaml
-from msgspec.structs import replace
 
 from understudy import field_ownership
 from understudy.controllers.api import labels
 from understudy.controllers.api.core import ControllerRevision
-from understudy.controllers.api.group import GroupSpec, RoleBasedGroup
+from understudy.controllers.api.group import GroupSpec, Role, RoleBasedGroup
 from understudy.controllers.api.group_status import READY, ROLLING_UPDATE, STALLED
 from understudy.controllers.rbg.template.blueprint import Blueprint
 from understudy.controllers.rbg.template.revisions import restore, stored_spec
@@ -108,9 +107,7 @@ def _changes(old: Mapping[str, Blueprint], new: Mapping[str, Blueprint]) -> str:
 def _is_same(stored: Json, spec: GroupSpec) -> bool:
     """Whether they differ in nothing but replica counts."""
     try:
-        return msgspec.convert(stored, GroupSpec) == replace(
-            spec, roles=tuple(replace(role, replicas=1) for role in spec.roles)
-        )
+        return msgspec.convert(stored, GroupSpec).unsized == spec.unsized
     except msgspec.ValidationError:
         return False
 
@@ -143,10 +140,18 @@ def undo_target(group: RoleBasedGroup, revisions: Sequence[Revision], number: in
 
 
 def _spec_after_undo(group: RoleBasedGroup, revision: Revision) -> Json:
-    """Replica counts stay as they are. A role that comes back gets 1."""
-    counts = {role.name: role.replicas for role in group.spec.roles}
-    roles = [role | {"replicas": counts.get(role["name"], 1)} for role in revision.spec["roles"]]
+    roles = [_sized_as(group.spec.role(role["name"]), role) for role in revision.spec["roles"]]
     return {field: items for field, items in (revision.spec | {"roles": roles}).items() if items}
+
+
+def _sized_as(present: Role | None, role: Json) -> Json:
+    """Replica counts and excluded ordinals stay as they are. A role that comes back gets 1."""
+    key = labels.EXCLUDED_ORDINALS
+    sized: Json = role | {"replicas": present.replicas if present else 1}
+    annotations = {each: value for each, value in sized.pop("annotations", {}).items() if each != key}
+    if present and key in present.annotations:
+        annotations[key] = present.annotations[key]
+    return sized | {"annotations": annotations} if annotations else sized
 
 
 def role_changes(group: RoleBasedGroup, revision: Revision) -> Iterator[str]:

@@ -45,7 +45,8 @@ def controllers(registry: CollectorRegistry) -> list[Controller[Any]]:
 def _inputs(group: RoleBasedGroup) -> object:
     counts = [counting.counts(group, role) for role in group.spec.roles]
     surging = [counting.may_have_extras(group, role) for role in group.spec.roles]
-    return group.metadata.generation, counts, surging, counting.is_dormant(group)
+    gaps = [role.skipped_ordinals for role in group.status.role_statuses if role.skipped_ordinals]
+    return group.metadata.generation, counts, surging, gaps, counting.is_dormant(group)
 
 
 def _adapters_of(cache: Cache, group: RoleBasedGroup) -> Iterator[Key]:

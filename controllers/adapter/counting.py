@@ -1,10 +1,12 @@
 """What an autoscaler sees of a role: no spares or extras of a rollout, which it would take for demand."""
 
 from collections.abc import Iterable
+from functools import partial
 
 from understudy.controllers.api import controls, labels, names
 from understudy.controllers.api.core import Pod
 from understudy.controllers.api.group import Role, RoleBasedGroup
+from understudy.controllers.api.ordinals import NONE, Ordinals
 from understudy.controllers.api.surge import SPARE_FOR
 
 
@@ -33,7 +35,9 @@ def may_have_extras(group: RoleBasedGroup, role: Role) -> bool:
 def selector(group: RoleBasedGroup, role: Role, replicas: int, pods: Iterable[Pod]) -> str:
     """One pod of each instance that counts. `pods` are the group's, and needed only if it has extras."""
     terms = [names.instance_selector(*group.key, role.name), f"!{SPARE_FOR}"]
-    counted = sorted((pod for pod in pods if stands_for_instance(pod, role.name)), key=_seniority)
+    status = group.status.role(role.name)
+    seniority = partial(_seniority, status.gaps if status else NONE)
+    counted = sorted((pod for pod in pods if stands_for_instance(pod, role.name)), key=seniority)
     if extras := sorted(pod.metadata.labels.get(labels.INSTANCE_NAME, "") for pod in counted[replicas:]):
         terms.append(f"{labels.INSTANCE_NAME} notin ({','.join(extras)})")
     return ",".join(terms)
@@ -49,7 +53,7 @@ def stands_for_instance(pod: Pod, role: str) -> bool:
     )
 
 
-def _seniority(pod: Pod) -> tuple[int, str, str, str]:
-    """By ordinal, or for a stateless role by age."""
-    index = pod.metadata.labels.get(labels.INSTANCE_INDEX, "")
-    return len(index), index, str(pod.metadata.creation_timestamp), pod.metadata.name
+def _seniority(gaps: Ordinals, pod: Pod) -> tuple[bool, int, str, str]:
+    """By ordinal, with those last that a scale-in has excluded, or for a stateless role by age."""
+    ordinal = names.ordinal_of(pod.metadata.labels.get(labels.INSTANCE_NAME, ""))
+    return ordinal in gaps, ordinal, str(pod.metadata.creation_timestamp), pod.metadata.name

@@ -1,11 +1,13 @@
 """RoleBasedGroup: several roles that start, scale and roll as one workload."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta, json
+from msgspec.structs import replace
 
-from understudy.controllers.api import controls, labels
+from understudy.controllers.api import controls, labels, ordinals
 from understudy.controllers.api.group_status import GroupStatus
 from understudy.controllers.api.topology import TopologyConstraint
 from understudy.runtime.objects import Json, Model, Object, Resource
@@ -124,7 +126,7 @@ class RollingUpdate(Model, frozen=True):
     max_unavailable: IntOrPercent = 1
     max_surge: IntOrPercent = 0
     partition: IntOrPercent = 0
-    """How many instances keep the old revision."""
+    """How many instances keep the old revision. Under an autoscaler, the number of the others stays fixed."""
     paused: bool = False
     in_place_update_strategy: InPlaceUpdateStrategy = InPlaceUpdateStrategy()
 
@@ -198,6 +200,19 @@ class Role(Model, frozen=True):
         return self.annotations.get(labels.INSTANCE_PATTERN) != "Stateless"
 
     @property
+    def excluded_ordinals(self) -> ordinals.Ordinals | None:
+        """None if the annotation cannot be read."""
+        with suppress(ValueError):
+            return ordinals.parse(self.annotations.get(labels.EXCLUDED_ORDINALS, "") if self.stateful else "")
+        return None
+
+    @property
+    def unsized(self) -> "Role":
+        """Without what says how many instances it has, and which: no revision holds that."""
+        others = {key: value for key, value in self.annotations.items() if key != labels.EXCLUDED_ORDINALS}
+        return replace(self, replicas=1, annotations=others)
+
+    @property
     def rolling_update(self) -> RollingUpdate:
         return self.rollout_strategy.rolling_update
 
@@ -240,6 +255,10 @@ class GroupSpec(Model, frozen=True):
             referred += sum(profile_bytes.get(each.profile_name, 0) for each in role.engine_runtimes)
             total += len(json.encode(role)) + referred * len(role.component_sizes)
         return total
+
+    @property
+    def unsized(self) -> "GroupSpec":
+        return replace(self, roles=tuple(role.unsized for role in self.roles))
 
     def role(self, name: str) -> Role | None:
         return next((role for role in self.roles if role.name == name), None)

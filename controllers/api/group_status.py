@@ -1,8 +1,10 @@
 """A group's status: the counts that users read, and what the planner needs after a restart."""
 
+from contextlib import suppress
 from datetime import datetime
 from enum import StrEnum
 
+from understudy.controllers.api.ordinals import NONE, Ordinals, parse
 from understudy.runtime.objects import Model, Status
 
 READY = "Ready"
@@ -53,6 +55,27 @@ class Suspension(Model, frozen=True):
     """When the suspension was lifted."""
 
 
+def _stored_ordinals(text: str) -> Ordinals:
+    with suppress(ValueError):
+        return parse(text)
+    return NONE
+
+
+class Canary(Model, frozen=True):
+    """The instances of an autoscaled role that its partition lets have the new revision."""
+
+    partitions: str
+    """Those that apply to the role, as they were declared. An edit has them read again."""
+    replicas: int
+    """The role's size when they were read."""
+    ordinals: str = ""
+    """Of a stateful role's canary instances."""
+
+    @property
+    def members(self) -> Ordinals:
+        return _stored_ordinals(self.ordinals)
+
+
 class RoleStatus(Model, frozen=True):
     name: str
     replicas: int
@@ -75,10 +98,17 @@ class RoleStatus(Model, frozen=True):
     started: bool = False
     """The role's dependencies were ready once, and no longer hold it."""
     progress: Progress | None = None
+    skipped_ordinals: str = ""
+    """The gaps that excluded ordinals have left among the role's instances, such as 1,8-10."""
+    canary: Canary | None = None
     starting_since: datetime | None = None
     """Set while a new role, or one that was at zero, awaits its first ready instance, up to the deadline."""
     suspension: Suspension | None = None
     """Present from when the group is suspended until it serves again."""
+
+    @property
+    def gaps(self) -> Ordinals:
+        return _stored_ordinals(self.skipped_ordinals)
 
     @property
     def down(self) -> bool:

@@ -40,6 +40,7 @@ DISCOVERY_MODE = PREFIX + "discovery-config-mode"
 # Annotations on a role.
 WORKLOAD_TYPE = PREFIX + "role-workload-type"
 INSTANCE_PATTERN = PREFIX + "role-instance-pattern"
+EXCLUDED_ORDINALS = PREFIX + "excluded-ordinals"
 INSTANCE_GANG = PREFIX + "role-instance-gang-scheduling"
 INPLACE_SCHEDULING = PREFIX + "role-inplace-scheduling"
 INPLACE_GRANULARITY = PREFIX + "role-inplace-scheduling-granularity"

@@ -13,9 +13,11 @@ from understudy.controllers.api import controls
 from understudy.controllers.api.adapter import ADAPTERS_BY_GROUP, claimants, replicas_in_force
 from understudy.controllers.api.core import Pod
 from understudy.controllers.api.group import RoleBasedGroup
+from understudy.controllers.api.ordinals import NONE
 from understudy.controllers.api.policy import CoordinatedPolicy, rules_in_force
+from understudy.controllers.rbg.numbering import numberings
 from understudy.controllers.rbg.plan.index import GroupInstances
-from understudy.controllers.rbg.plan.model import Accepted, Subject, Verb
+from understudy.controllers.rbg.plan.model import Accepted, Memory, Subject, Verb
 from understudy.controllers.rbg.plan.revisions import Revisions
 from understudy.controllers.rbg.previews import sample
 from understudy.controllers.rbg.problems import Invalid, Problem
@@ -44,34 +46,40 @@ class Acceptance:
         self._within_limits: object = None
 
     async def decide(
-        self, ctx: Context, group: RoleBasedGroup, revisions: Revisions
+        self, ctx: Context, group: RoleBasedGroup, revisions: Revisions, memory: Memory
     ) -> tuple[Accepted | None, Stall | None]:
         """The spec, unless none has held up yet, and the mistake in the group's own, if we found one."""
         try:
             resolved = self._resolver.resolve(ctx.cache, group, *_from_policy(ctx, group, revisions))
             adapters = ctx.cache.find(ADAPTERS_BY_GROUP, group.key)
             replicas = {role.name: replicas_in_force(group, role, adapters) for role in group.spec.roles}
-            accepted = Accepted(group, resolved, replicas)
+            accepted = Accepted(
+                group, resolved, replicas, numberings(group, replicas, memory.roles, self._instances)
+            )
             self._check_limits(accepted)
         except Invalid as error:
-            return self._fall_back(ctx, group, revisions), Stall(error.reason, str(error))
+            return self._fall_back(ctx, group, revisions, memory), Stall(error.reason, str(error))
         for warning in resolved.warnings:
             if warning not in self._warned:
                 ctx.event(group, warning.reason, str(warning), warning=True)
         self._warned = resolved.warnings
         if await self._passes_dry_run(ctx, accepted):
             return accepted, None
-        return self._fall_back(ctx, group, revisions), None
+        return self._fall_back(ctx, group, revisions, memory), None
 
     def _check_limits(self, accepted: Accepted) -> None:
         """An autoscaler can take a valid spec past them."""
-        size = accepted.resolved.revision, accepted.replicas
+        size = accepted.resolved.revision, accepted.replicas, accepted.numberings
         if size != self._within_limits:
-            if problems := limits.exceeded(accepted.group, accepted.resolved.blueprints, accepted.replicas):
+            if problems := limits.exceeded(
+                accepted.group, accepted.resolved.blueprints, accepted.replicas, accepted.numberings
+            ):
                 raise Invalid(*problems)
             self._within_limits = size
 
-    def _fall_back(self, ctx: Context, group: RoleBasedGroup, revisions: Revisions) -> Accepted | None:
+    def _fall_back(
+        self, ctx: Context, group: RoleBasedGroup, revisions: Revisions, memory: Memory
+    ) -> Accepted | None:
         if (last := revisions.last_accepted()) is None:
             return None
         earlier = replace(group, spec=last[0])
@@ -82,17 +90,28 @@ class Acceptance:
             for role in earlier.spec.roles
             if (ranked := claimants(earlier, role, adapters)) and ranked[0].spec.replicas is not None
         }
-        accepted = Accepted(earlier, last[1], recorded | autoscaled, is_latest=False)
+        for role in group.spec.roles:
+            # Scaling in by the usual order might remove the very instance that was meant to stay.
+            if role.name in autoscaled and role.excluded_ordinals is None:
+                autoscaled[role.name] = max(autoscaled[role.name], recorded[role.name])
+
+        def sized(replicas: dict[str, int]) -> Accepted:
+            ordinals = numberings(group, replicas, memory.roles, self._instances)
+            return Accepted(earlier, last[1], replicas, ordinals, is_latest=False)
+
+        accepted = sized(recorded | autoscaled)
         with suppress(Invalid):
             self._check_limits(accepted)
             return accepted
-        return accepted._replace(replicas=recorded)
+        return sized(recorded)
 
     def _last_size(self, group: RoleBasedGroup, role: str) -> int:
         """A revision holds no sizes. If the status has lost them too, every instance that exists stays."""
         if (status := group.status.role(role)) and status.revision:
             return status.last_size
-        found = self._instances.of(role)
+        found, spec = self._instances.of(role), group.spec.role(role)
+        if spec and spec.excluded_ordinals not in (None, NONE):
+            return len(found.everyone)
         return max(len(found.everyone), max(found.by_ordinal, default=-1) + 1)
 
     async def _passes_dry_run(self, ctx: Context, accepted: Accepted) -> bool:

@@ -9,7 +9,7 @@ from understudy.controllers.api.group import RoleBasedGroup
 from understudy.controllers.api.policy import CoordinatedPolicy
 from understudy.controllers.rbg.objects import affinity, discovery, gang, ports, services
 from understudy.controllers.rbg.objects.pods import PodOrder, make_pods, readiness_gates
-from understudy.controllers.rbg.spec.resolution import Resolved, resolve_under
+from understudy.controllers.rbg.spec.resolution import Resolved, first_numberings, resolve_under
 from understudy.controllers.rbg.template.blueprint import Blueprint
 from understudy.controllers.rbg.template.profiles import Profiles
 from understudy.runtime.objects import Json
@@ -32,12 +32,13 @@ def preview(
     required = gang.minimums(group, policy)
     gang.check_scheduler(blueprints.values(), required, scheduler)
     replicas = {role.name: role.replicas for role in group.spec.roles}
+    ordinals = {role: each.first(replicas[role]) for role, each in first_numberings(group.spec).items()}
     orders = [
         PodOrder(
             blueprint, slot, *_instance(name, blueprint, ordinal), gates=readiness_gates(role, blueprint)
         )
         for role, blueprint in zip(group.spec.roles, blueprints.values(), strict=True)
-        for ordinal in range(replicas[blueprint.role])
+        for ordinal in ordinals[blueprint.role]
         for slot in blueprint.slots
     ]
 
@@ -49,7 +50,7 @@ def preview(
     objects += (
         services.of_revision(group, r, matched[r.name]) for r in group.spec.roles if r.name in matched
     )
-    if addresses := discovery.addresses(name, blueprints, replicas, {}):
+    if addresses := discovery.addresses(name, blueprints, ordinals):
         objects.append(discovery.config_map(group, addresses, lambda role, ordinal: matched.get(role, "")))
     if required:
         pod_group = gang.pod_group(

@@ -68,7 +68,7 @@ class GroupReconciler:
             return None
         self._observe(ctx, group)
         revisions = Revisions(ctx.cache, group, self._resolver.restore)
-        accepted, mistake = await self._acceptance.decide(ctx, group, revisions)
+        accepted, mistake = await self._acceptance.decide(ctx, group, revisions, self._memory)
         if accepted is None:
             plan = plan_without_spec(group, self._instances)
             await self._store_status(ctx, group, plan, mistake)

@@ -52,6 +52,8 @@ class Role:
     peers: str = ""
     """For a matched role: a digest of all the roles' releases, since a change to any replaces its pods."""
     adapter: bool = False
+    excluded: str = ""
+    """The value of `excluded-ordinals`."""
     mistake: str = ""
     """`template` is refused by the API server, and `reference` by the operator."""
 
@@ -176,10 +178,14 @@ def _role(name, role, roles):
         "inPlaceUpdateStrategy": {"gracePeriodSeconds": role.grace},
     }
     needs = [each for each in role.needs if each in roles]
+    annotations = {
+        labels.INSTANCE_PATTERN: role.stateless and "Stateless",
+        labels.EXCLUDED_ORDINALS: role.excluded,
+    }
     return {
         "name": name,
         "replicas": role.replicas,
-        "annotations": {labels.INSTANCE_PATTERN: "Stateless"} if role.stateless else {},
+        "annotations": {key: value for key, value in annotations.items() if value},
         "dependencies": ["nothing"] if role.mistake == "reference" else needs,
         "rolloutStrategy": {"rollingUpdate": update},
         "minReadySeconds": role.min_ready,

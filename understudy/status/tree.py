@@ -47,6 +47,7 @@ def _hang(branches: list[list[_Row]]) -> Iterator[_Row]:
 def _role(role: RoleView) -> Iterator[_Row]:
     rolling = role.updated < len(role.instances)
     details = [role.revision and f"revision {role.revision}", f"{role.updated} updated" if rolling else ""]
+    details.append(role.skipped_ordinals and f"skips {role.skipped_ordinals}")
     yield _Row(role.name, f"{role.ready}/{role.desired} ready", details, role.ready >= role.desired)
     yield from _hang([list(_instance(instance)) for instance in role.instances])
 

@@ -46,6 +46,7 @@ class RoleView(_View, frozen=True):
     updated: int
     revision: str
     instances: list[InstanceView]
+    skipped_ordinals: str = ""
 
 
 class SurgeView(_View, frozen=True):
@@ -122,7 +123,9 @@ def _role(group: RoleBasedGroup, name: str, pods: dict[str, list[Pod]]) -> RoleV
     ]
     desired = status.desired_replicas if status else spec.replicas if spec else 0
     ready, updated = sum(each.ready for each in instances), sum(each.updated for each in instances)
-    return RoleView(name, desired, ready, updated, revision, instances)
+    return RoleView(
+        name, desired, ready, updated, revision, instances, status.skipped_ordinals if status else ""
+    )
 
 
 def _pod(pod: Pod) -> PodView:

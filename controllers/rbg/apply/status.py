@@ -117,7 +117,10 @@ def is_urgent(stored: GroupStatus, report: Report) -> bool:
 
 
 def _decisions(status: GroupStatus) -> object:
-    roles = [(role.name, role.revision, role.desired_replicas) for role in status.role_statuses]
+    roles = [
+        (role.name, role.revision, role.desired_replicas, role.skipped_ordinals, role.canary)
+        for role in status.role_statuses
+    ]
     return status.observed_generation, status.observed_switches, status.spare_refusals, roles
 
 

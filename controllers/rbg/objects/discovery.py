@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 
 from understudy.controllers.api import names
 from understudy.controllers.api.group import Role, RoleBasedGroup, ServicePort
@@ -19,8 +19,6 @@ _PLAIN = re.compile(r"(?!(y|n|yes|no|on|off|true|false|null)$)[a-z][-\w.]*")
 
 Addresses = Mapping[str, Mapping[int, str]]
 """By stateful role, in spec order, and by ordinal."""
-Spares = Mapping[str, Sequence[int]]
-"""By role: the ordinals to list beyond its replicas."""
 RevisionOf = Callable[[str, int], str]
 """The matched revision of an instance, by role and ordinal. Empty if it has none."""
 
@@ -44,14 +42,11 @@ def address(group: str, blueprint: Blueprint, ordinal: int) -> str:
 
 
 def addresses(
-    group: str, blueprints: Mapping[str, Blueprint], replicas: Mapping[str, int], spares: Spares
+    group: str, blueprints: Mapping[str, Blueprint], ordinals: Mapping[str, Iterable[int]]
 ) -> dict[str, dict[int, str]]:
     """By stateful role and ordinal. Desired instances are listed whether or not they exist yet."""
     return {
-        role: {
-            ordinal: address(group, blueprint, ordinal)
-            for ordinal in (*range(replicas[role]), *sorted(spares.get(role, ())))
-        }
+        role: {ordinal: address(group, blueprint, ordinal) for ordinal in ordinals[role]}
         for role, blueprint in blueprints.items()
         if blueprint.stateful
     }

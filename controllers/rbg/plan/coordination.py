@@ -57,8 +57,9 @@ def _growth(status: RoleStatus, inputs: Inputs) -> _Growth:
     if status.started and allowed >= desired:
         return _Growth(desired, desired, [])
     found = inputs.instances.of(status.name).everyone
-    own = [each for each in found if each.ordinal < desired and not each.spare_for]
-    places = [sum(bool(each.live) for each in own), *(each.ordinal + 1 for each in own)]
+    place_of = {each: place for place, each in enumerate((-1, *inputs.accepted.ordinals_of(status.name)))}
+    own = [each for each in found if each.ordinal in place_of and not each.spare_for]
+    places = [sum(bool(each.live) for each in own), *(place_of[each.ordinal] for each in own)]
     return _Growth(desired, min(desired, max(allowed if status.started else 0, *places)), own)
 
 

@@ -4,7 +4,7 @@ import random
 from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
-from itertools import count
+from itertools import count, islice
 
 from understudy.controllers.api import labels, names
 from understudy.controllers.api.surge import SPARE_FOR
@@ -44,7 +44,7 @@ class Creation:
         """Starts an instance that has no pods, under another name if this one does not suit the revision."""
         role, blueprint = self._role, self.blueprint_for(revision)
         if blueprint.stateful != (names.ordinal_of(name) >= 0):
-            name = self._free_name(blueprint, first_ordinal=0)
+            name = self._free_name(blueprint, first_place=0)
         self.names.add(name)
         self.by_revision[blueprint.revision] += 1
         self._pods += len(blueprint.slots)
@@ -60,9 +60,9 @@ class Creation:
     def postpone(self, instances: int) -> None:
         self._role.plan.postponed[self._role.name] = instances * len(self._role.blueprint.slots)
 
-    def _free_name(self, blueprint: Blueprint, first_ordinal: int) -> str:
+    def _free_name(self, blueprint: Blueprint, first_place: int) -> str:
         role = self._role
-        suffixes: Iterable[int | str] = count(first_ordinal)
+        suffixes: Iterable[int | str] = islice(role.numbering.skipped.others(), first_place, None)
         if not blueprint.stateful:
             suffixes = (names.stateless_suffix(self._random) for _ in count())
         group = role.inputs.group.metadata.name

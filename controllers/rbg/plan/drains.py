@@ -135,13 +135,13 @@ class Spares:
     def _is_own(self, instance: Instance) -> bool:
         """Whether it is one of the role's `replicas`, as far as its name and labels tell."""
         if self._role.stateful:
-            return 0 <= instance.ordinal < self._role.budget.replicas
+            return instance.ordinal in self._role.own
         return not instance.spare_for
 
     def _takes_a_place(self, spare: Instance, subject: Instance | None) -> bool:
         """Whether it has become one of the role's own: by a scale-out, or as a stateless instance leaves."""
         if self._role.stateful:
-            return 0 <= spare.ordinal < self._role.budget.replicas
+            return spare.ordinal in self._role.own
         return subject is None or not subject.whole
 
     def _is_needed(self, spare: Instance, subject: Instance | None) -> bool:
@@ -189,7 +189,7 @@ class Spares:
 
     def _is_outdated(self, spare: Instance) -> bool:
         role = self._role
-        is_held = role.paused or 0 <= names.ordinal_of(spare.spare_of) < role.budget.partition
+        is_held = role.paused or names.ordinal_of(spare.spare_of) in role.held
         return role.stateful and spare.ready and spare.revision != role.revision and not is_held
 
     def _will_last(self, spare: Instance) -> bool:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from functools import partial
 
+from msgspec.structs import replace
+
 from understudy.controllers.api import controls
 from understudy.controllers.api.core import ConfigMap, ControllerRevision, Pod, Service
 from understudy.controllers.rbg.plan import gangs, health, node_history, progress, publishing, scale_down
@@ -24,6 +26,7 @@ def plan_group(inputs: Inputs, published: publishing.Published) -> Plan:
         unsupported.setdefault(role, []).append(kind)
     plan = plan_pods(inputs, protection.drains(), unsupported)
     _leave_taken_names(inputs, plan)
+    _keep_gaps(inputs, plan)
 
     publishing.plan(inputs, published, plan)
     if revision := inputs.revisions.missing(inputs.accepted.resolved):
@@ -63,6 +66,13 @@ def _unsupported_roles(inputs: Inputs) -> Iterator[tuple[str, str]]:
         elif subject.verb is not Verb.DELETE and subject.kind in needed:
             roles = [subject.role] if subject.role else inputs.accepted.replicas
             yield from ((role, subject.kind) for role in roles)
+
+
+def _keep_gaps(inputs: Inputs, plan: Plan) -> None:
+    """Also for a role that is not running, so that it comes back under the same names."""
+    for place, status in enumerate(plan.roles):
+        if gaps := str(inputs.accepted.numberings[status.name].gaps):
+            plan.roles[place] = replace(status, skipped_ordinals=gaps)
 
 
 def _leave_taken_names(inputs: Inputs, plan: Plan) -> None:

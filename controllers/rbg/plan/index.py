@@ -5,6 +5,7 @@ A large role takes thousands of passes to roll. Each must cost set operations, a
 
 import re
 from collections.abc import Collection, Mapping
+from itertools import filterfalse
 
 from understudy.controllers.api import labels
 from understudy.controllers.api.core import Pod
@@ -58,11 +59,9 @@ class RoleInstances:
             revision for revision, on in self.by_revision.items() if revision and next(iter(on)).is_matched
         }
 
-    def beyond(self, replicas: int) -> list[Instance]:
-        """The stateful instances whose ordinals are not among the first `replicas`, in order."""
-        if max(self.by_ordinal, default=-1) < replicas:
-            return []
-        return [self.by_ordinal[ordinal] for ordinal in sorted(self.by_ordinal) if ordinal >= replicas]
+    def beyond(self, own: Collection[int]) -> list[Instance]:
+        """The stateful instances whose ordinals are not among those, in order."""
+        return [self.by_ordinal[each] for each in sorted(filterfalse(own.__contains__, self.by_ordinal))]
 
     def ready_revisions(self) -> set[str]:
         return {revision for revision, on in self.by_revision.items() if self.ready(on)}

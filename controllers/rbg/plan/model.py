@@ -9,6 +9,7 @@ from understudy.controllers.api import labels
 from understudy.controllers.api.core import Pod
 from understudy.controllers.api.group import RoleBasedGroup
 from understudy.controllers.api.group_status import InstanceRecord, RoleStatus
+from understudy.controllers.api.ordinals import Numbering
 from understudy.controllers.api.policy import CoordinatedPolicy
 from understudy.controllers.api.surge import SPARE_FOR
 from understudy.controllers.rbg.objects import gang
@@ -87,8 +88,12 @@ class Accepted(NamedTuple):
     resolved: Resolved
     replicas: dict[str, int]
     """By role: the spec's, or the scaling adapter's."""
+    numberings: dict[str, Numbering]
     is_latest: bool = True
     """False if the group's own spec was refused. No pod is then taken down for a rollout."""
+
+    def ordinals_of(self, role: str) -> Collection[int]:
+        return self.numberings[role].first(self.replicas[role])
 
 
 class Drain(NamedTuple):

@@ -10,6 +10,7 @@ from understudy.controllers.api.group import Role
 from understudy.controllers.api.group_status import RoleStatus
 from understudy.controllers.api.policy import PolicyRule, rules_in_force
 from understudy.controllers.rbg.plan import (
+    canary,
     coordination,
     gates,
     matching,
@@ -28,7 +29,6 @@ from understudy.controllers.rbg.plan.stateless import Stateless
 from understudy.controllers.rbg.plan.trial import RevisionTrial
 from understudy.controllers.rbg.template.matching import Matches
 from understudy.controllers.shared import order
-from understudy.controllers.shared.availability import budget_of
 
 
 def plan_pods(inputs: Inputs, drains: Sequence[Drain], unsupported: Mapping[str, Sequence[str]]) -> Plan:
@@ -50,7 +50,6 @@ def plan_pods(inputs: Inputs, drains: Sequence[Drain], unsupported: Mapping[str,
     started = [name for name in roles if not blockers[name]]
     replicas = coordination.paced_replicas(inputs, {name: previous[name] for name in started})
 
-    budgets = {name: budget_of(roles[name], replicas[name], rules) for name in roles}
     all_paused = controls.is_paused(group) or not inputs.accepted.is_latest
     paused = {name for name in roles if all_paused or roles[name].rolling_update.paused}
     paused.update(suspension.waiting_releases(inputs, previous))
@@ -61,8 +60,8 @@ def plan_pods(inputs: Inputs, drains: Sequence[Drain], unsupported: Mapping[str,
     pulls = prepull.plan_pulls(inputs, plan, previous)
     pulling = {name for name, pull in pulls.items() if pull.awaited}
     matches = matching.matches_in_force(inputs)
+    budgets, canaries = canary.budgets_of(inputs, replicas, previous, matches)
     for names in matches:
-        matching.share_partition(names, budgets, previous, inputs)
         for held in (paused, stay_old, pulling):
             held.update(() if held.isdisjoint(names) else names)
 
@@ -77,6 +76,7 @@ def plan_pods(inputs: Inputs, drains: Sequence[Drain], unsupported: Mapping[str,
             paused=name in paused or name in pulling,
             stays_old=name in stay_old or name in pulling,
             awaits_images=name in pulling and name not in paused,
+            canary=canaries.get(name),
         )
         for name in started
     )

@@ -34,13 +34,14 @@ def report(role: RolePlan, rollout: Rollout) -> None:
     updated = len(role.updated) - len(role.updated & leaving)
     members_ready = len(rollout.members) - len(down & rollout.members)
     # Until its extras are seen to go, a rollout must stay on record: it is why they are kept.
-    beyond = role.index.beyond(role.budget.replicas) if rollout.active else ()
+    beyond = role.index.beyond(role.own) if rollout.active else ()
     has_extras = any(each.whole and not each.spare_for for each in beyond)
     arrived = not rollout.pending and not has_extras and members_ready >= role.budget.replicas
 
     progress = _progress(role, rollout, arrived)
     is_stable = arrived and members_ready and updated == replicas and revision in rollout.trial.served
     stable, served = (revision, ()) if is_stable else _revisions_to_remember(role, rollout)
+    has_old = progress or stable not in ("", revision) or len(role.updated) < len(role.instances)
     plan.roles.append(
         RoleStatus(
             name=role.name,
@@ -55,6 +56,7 @@ def report(role: RolePlan, rollout: Rollout) -> None:
             trial=rollout.trial.record,
             started=True,
             progress=progress,
+            canary=role.canary if has_old and not is_stable else None,
         )
     )
     paused = role.paused and not role.awaits_images
@@ -184,7 +186,10 @@ def report_stuck_pods(role: RolePlan) -> None:
             return
     if role.stateful:
         ending = (
-            pod for each in role.needs_attention if each.ordinal < role.budget.replicas for pod in each.pods
+            pod
+            for each in role.needs_attention
+            if each.ordinal < 0 or each.ordinal in role.own
+            for pod in each.pods
         )
         if pod := min((pod for pod in ending if pod.deleting), key=lambda p: p.metadata.name, default=None):
             role.notes.append(

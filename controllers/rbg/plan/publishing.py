@@ -8,6 +8,7 @@ import msgspec
 from understudy.controllers.api import labels, names
 from understudy.controllers.api.core import ConfigMap, Pod, Service
 from understudy.controllers.api.group import LEADER, WORKER
+from understudy.controllers.api.ordinals import Numbering
 from understudy.controllers.rbg.objects import discovery, services
 from understudy.controllers.rbg.plan.index import GroupInstances
 from understudy.controllers.rbg.plan.model import Accepted, Inputs, Plan, Verb, Write
@@ -20,6 +21,7 @@ class Needs(NamedTuple):
 
     revision: str
     replicas: Mapping[str, int]
+    numberings: Mapping[str, Numbering]
     extras: Mapping[str, Sequence[int]]
     """By role: the ordinals of spares and surge instances, which are listed for as long as they are up."""
     old_roles: frozenset[str]
@@ -79,12 +81,17 @@ def _needs(accepted: Accepted, instances: GroupInstances) -> Needs:
         if is_renamed and labels.INSTANCE_LEAD in given:
             leads.add((role, names.ordinal_of(instance), pod.metadata.name))
     extras = {
-        role: [each.ordinal for each in instances.of(role).beyond(count) if each.live]
-        for role, count in accepted.replicas.items()
+        role: [each.ordinal for each in instances.of(role).beyond(accepted.ordinals_of(role)) if each.live]
+        for role in accepted.replicas
     }
     old = frozenset(roles), frozenset(leaderless), frozenset(leads)
     return Needs(
-        accepted.resolved.revision, accepted.replicas, extras, *old, *_matched_needs(accepted, instances)
+        accepted.resolved.revision,
+        accepted.replicas,
+        accepted.numberings,
+        extras,
+        *old,
+        *_matched_needs(accepted, instances),
     )
 
 
@@ -133,7 +140,8 @@ def _objects(accepted: Accepted, needs: Needs) -> list[Object]:
         )
 
     name = group.metadata.name
-    if addresses := discovery.addresses(name, accepted.resolved.blueprints, replicas, needs.extras):
+    listed = {role: sorted((*accepted.ordinals_of(role), *needs.extras[role])) for role in replicas}
+    if addresses := discovery.addresses(name, accepted.resolved.blueprints, listed):
         for role_name, ordinal, pod in needs.old_leads:
             if ordinal in addresses.get(role_name, ()):
                 addresses[role_name][ordinal] = f"{pod}.{names.service(name, role_name)}"

@@ -27,7 +27,7 @@ def requests_for_spares(role: RolePlan) -> list[Drain]:
     if role.budget.max_unavailable:
         covered = {each.spare_of for each in role.needs_attention}
         due = {each for each in due if each.name in covered or role.is_last_kept(each)}
-    own = (each for each in due if not each.spare_for and each.ordinal < role.budget.replicas)
+    own = (each for each in due if not each.spare_for and (each.ordinal < 0 or each.ordinal in role.own))
     return [
         Drain(uid := each.pods[0].metadata.uid, role.name, each.name, uid, node="", wants_spare=True)
         for each in heapq.nsmallest(max(1, role.budget.max_surge), own, _TURN)

@@ -1,6 +1,6 @@
 """One role in one plan: what the steps read about it, and the ways in which they change its pods."""
 
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from functools import cached_property
 
 from msgspec.structs import replace
@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from understudy.controllers.api import names
 from understudy.controllers.api.core import Node, Pod, cluster_key
 from understudy.controllers.api.group import Role
-from understudy.controllers.api.group_status import InstanceRecord, RoleStatus
+from understudy.controllers.api.group_status import Canary, InstanceRecord, RoleStatus
 from understudy.controllers.api.surge import is_draining
 from understudy.controllers.rbg.plan.instances import Instance
 from understudy.controllers.rbg.plan.ledger import Ledger
@@ -40,11 +40,16 @@ class RolePlan:
         paused: bool,
         stays_old: bool,
         awaits_images: bool = False,
+        canary: Canary | None = None,
     ) -> None:
         self.spec = spec
         self.name = spec.name
         self.stateful = spec.stateful
         self.budget = budget
+        self.numbering = inputs.accepted.numberings[spec.name]
+        self.own = self.numbering.first(budget.replicas)
+        """The ordinals of the role's `replicas`, in order."""
+        self.canary = canary
         self.previous = previous
         self.inputs = inputs
         self.plan = plan
@@ -94,7 +99,14 @@ class RolePlan:
 
     def owns_name(self, instance: str) -> bool:
         """Whether a stateful instance of that name is one of the role's `replicas`."""
-        return 0 <= names.ordinal_of(instance) < self.budget.replicas
+        return names.ordinal_of(instance) in self.own
+
+    @cached_property
+    def held(self) -> Collection[int]:
+        """The ordinals that the partition keeps on their revision."""
+        if self.canary and self.stateful:
+            return set(self.own).difference(self.canary.members)
+        return self.numbering.first(self.budget.partition)
 
     def stuck_pods(self, instance: Instance) -> list[Pod]:
         return [pod for pod in instance.pods if retirement.is_stuck(pod, self.now)]

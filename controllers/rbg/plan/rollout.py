@@ -213,7 +213,7 @@ class Rollout:
         names -= self._creation.names
         if not role.stateful:
             return len(names)
-        held = set(map(role.ordinal_name, range(role.budget.partition))) if names else set()
+        held = set(map(role.ordinal_name, role.held)) if names else set()
         # One that came back on a stateless revision has another name, and leaves its record behind.
         vacant = role.budget.replicas - len(self.members) + len(self.members & role.ledger.leaving)
         return min(sum(map(role.owns_name, names - held)), max(0, vacant))
@@ -230,7 +230,7 @@ class Rollout:
         if not partition or not self.old:
             return self.old
         if role.stateful:
-            held = list(map(role.index.by_ordinal.get, range(partition)))
+            held = list(map(role.index.by_ordinal.get, role.held))
             # Instances from when the role was stateless fill the held places that have no pods.
             unnumbered = (each for each in self.old if each.ordinal < 0) if None in held else ()
             return self.old.difference(held, heapq.nlargest(held.count(None), unnumbered, _TURN))

@@ -1,4 +1,4 @@
-"""Keeps a stateful role at size: ordinals from 0 are its own, and those beyond are extras."""
+"""Keeps a stateful role at size: each of its own ordinals has an instance, and any other is an extra."""
 
 from collections.abc import Iterator
 from itertools import filterfalse, islice
@@ -21,7 +21,7 @@ class Stateful:
         self._spares = spares
         self._creation = Creation(role)
         leaving = role.ledger.leaving
-        self._beyond = role.index.beyond(role.budget.replicas)
+        self._beyond = role.index.beyond(role.own)
         self._own = role.index.everyone.difference(self._beyond)
         self._has_unnumbered = len(role.index.by_ordinal) < len(role.instances)
         """Such an instance is left from when the role was stateless, and holds one of its places."""
@@ -96,11 +96,9 @@ class Stateful:
                 creation.postpone(missing - done)
                 return
             name = role.ordinal_name(ordinal)
-            revision = self.rollout.revision_for(
-                role.record_of(name).revision, held=ordinal < budget.partition
-            )
+            revision = self.rollout.revision_for(role.record_of(name).revision, held=ordinal in role.held)
             # A surge, and the second place of a canary of one, are only for the new revision.
-            is_vacant = done < vacant and ordinal < role.inputs.accepted.replicas[role.name]
+            is_vacant = done < vacant and ordinal in role.inputs.accepted.ordinals_of(role.name)
             if creation.is_free(name) and (is_vacant or revision == role.revision):
                 creation.create(name, revision)
 
@@ -110,13 +108,11 @@ class Stateful:
         if not self._has_unnumbered:
             return set()
         count = sum(each.ordinal < 0 for each in self.rollout.old - self.rollout.pending)
-        return set(
-            islice(filterfalse(role.index.by_ordinal.__contains__, range(role.budget.partition)), count)
-        )
+        return set(islice(filterfalse(role.index.by_ordinal.__contains__, sorted(role.held)), count))
 
     def _due_ordinals(self, filled: set[int]) -> Iterator[int]:
         role = self._role
-        vacant = filterfalse(role.index.by_ordinal.__contains__, range(role.budget.replicas))
+        vacant = filterfalse(role.index.by_ordinal.__contains__, role.own)
         missing = filterfalse(filled.__contains__, vacant)
         if not self._ordered:
             return missing
@@ -125,7 +121,8 @@ class Stateful:
         due = set(map(names.ordinal_of, filter(role.owns_name, away)))
         unready = (each for each in role.needs_attention if not each.ready)
         first = next(missing)
-        if not any(0 <= each.ordinal < first for each in (*unready, *role.ledger.handled)):
+        awaited = (each.ordinal for each in (*unready, *role.ledger.handled))
+        if not any(ordinal < first and ordinal in role.own for ordinal in awaited):
             due.add(first)
         return iter(sorted(due))
 

@@ -52,6 +52,7 @@ def at_rest(previous: RoleStatus) -> RoleStatus:
         0,
         stable_revision=previous.stable_revision,
         served_revisions=previous.served_revisions,
+        canary=previous.canary,
     )
 
 

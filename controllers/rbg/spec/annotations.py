@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from understudy.controllers.api import labels
+from understudy.controllers.api import labels, ordinals
 from understudy.controllers.rbg.problems import Path, Problem, near_miss, quoted
 from understudy.controllers.rbg.template import topology
 from understudy.runtime.schema import DNS_LABEL
@@ -51,6 +51,7 @@ ON_GROUP: Known = {
 ON_ROLE: Known = {
     labels.WORKLOAD_TYPE: _Value(re.escape(NATIVE_WORKLOAD), quoted(NATIVE_WORKLOAD)),
     labels.INSTANCE_PATTERN: _one_of("Stateful", "Stateless"),
+    labels.EXCLUDED_ORDINALS: _ANY,
     labels.INSTANCE_GANG: _BOOLEAN,
     labels.INPLACE_SCHEDULING: _one_of("Preferred", "Required"),
     labels.INPLACE_GRANULARITY: _one_of("Pod", "Component"),
@@ -73,6 +74,12 @@ def bad_value(key: str, value: str, known: Known, path: Path) -> Iterator[Proble
     if key == labels.WORKLOAD_TYPE and value in _WORKLOAD_REMEDIES:
         message = f"the deprecated workload type {value} is not served, since a group owns its pods directly"
         yield Problem(path, "DeprecatedWorkloadType", message, _WORKLOAD_REMEDIES[value])
+    elif key == labels.EXCLUDED_ORDINALS and key in known:
+        try:
+            ordinals.parse(value)
+        except ValueError as entry:
+            message = f"{quoted(entry)} is neither an ordinal nor an ascending range of them"
+            yield Problem(path, "InvalidAnnotation", message, 'write them as in "1,3,8-10"')
     elif value and key in known and not re.fullmatch(known[key].pattern, value, re.ASCII):
         yield Problem(path, "InvalidAnnotation", f"{quoted(value)} is not valid", f"use {known[key].wanted}")
 

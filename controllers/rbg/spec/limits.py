@@ -1,6 +1,6 @@
 """The checks that depend on how many instances there are: counts, name lengths and name collisions."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from msgspec import json
 
@@ -13,6 +13,7 @@ from understudy.controllers.api.group import (
     Role,
     RoleBasedGroup,
 )
+from understudy.controllers.api.ordinals import LIMIT, Numbering
 from understudy.controllers.rbg.objects import affinity, discovery
 from understudy.controllers.rbg.problems import Invalid, Problem, quoted
 from understudy.controllers.rbg.template.blueprint import Blueprint
@@ -21,7 +22,10 @@ from understudy.runtime.schema import scaled
 
 
 def exceeded(
-    group: RoleBasedGroup, blueprints: Mapping[str, Blueprint], replicas: Mapping[str, int]
+    group: RoleBasedGroup,
+    blueprints: Mapping[str, Blueprint],
+    replicas: Mapping[str, int],
+    numberings: Mapping[str, Numbering],
 ) -> list[Problem]:
     """`replicas` are the counts in force, by role, which an autoscaler may have changed."""
     roles = [(index, role) for index, role in enumerate(group.spec.roles) if role.name in blueprints]
@@ -38,11 +42,15 @@ def exceeded(
         return [Problem(("spec", "roles"), "TooLarge", message, remedy)]
 
     name = group.metadata.name
-    ordinals = {role.name: _ordinals(role, replicas[role.name]) for _, role in roles}
+    ordinals = {role.name: numberings[role.name].first(_most(role, replicas[role.name])) for _, role in roles}
     problems = []
     file_bytes = 0
     for index, role in roles:
-        blueprint, highest = blueprints[role.name], ordinals[role.name][-1]
+        blueprint, highest = blueprints[role.name], max(ordinals[role.name])
+        if max(numberings[role.name].first(replicas[role.name]), default=0) >= LIMIT:
+            message = f"this leaves too few ordinals below {LIMIT} for {replicas[role.name]} replicas"
+            where = ("spec", "roles", index, "annotations", labels.EXCLUDED_ORDINALS)
+            problems.append(Problem(where, "InvalidAnnotation", message, "exclude fewer"))
         suffix = highest if role.stateful else "x" * names.STATELESS_SUFFIX_LENGTH
         pod = names.instance(name, role.name, suffix) + max((s.suffix for s in blueprint.slots), key=len)
         service = names.service(name, role.name)
@@ -54,7 +62,7 @@ def exceeded(
             remedy = f"shorten the group's or the role's name by {excess}"
             problems.append(Problem(("spec", "roles", index, "name"), "NameTooLong", message, remedy))
         if role.stateful:
-            file_bytes += (highest + 1) * discovery.entry_bytes(name, role, blueprint, highest)
+            file_bytes += len(ordinals[role.name]) * discovery.entry_bytes(name, role, blueprint, highest)
     if file_bytes > discovery.MAX_BYTES:
         message = f"the discovery file would take {file_bytes} bytes, more than a ConfigMap holds"
         remedy = "use fewer replicas or servicePorts, or make a role Stateless"
@@ -83,17 +91,17 @@ def _remembered(roles: list[tuple[int, Role]], replicas: Mapping[str, int]) -> i
     return sum(replicas[role.name] * role.size for _, role in roles if affinity.remembers_pods(role))
 
 
-def _ordinals(role: Role, replicas: int) -> range:
-    """Those of the role's instances, and of the spares that a rollout or a drain may add."""
+def _most(role: Role, replicas: int) -> int:
+    """The role's instances, and the spares that a rollout or a drain may add."""
     surge = scaled(role.rolling_update.max_surge, replicas, round_up=True)
-    return range(replicas + max(1, min(surge, replicas)))
+    return replicas + max(1, min(surge, replicas))
 
 
 def _collisions(
     group: str,
     roles: list[tuple[int, Role]],
     blueprints: Mapping[str, Blueprint],
-    ordinals: Mapping[str, range],
+    ordinals: Mapping[str, Collection[int]],
 ) -> Iterator[Problem]:
     """Pod 1 of `a`'s instance 0 has the same name as instance 1 of a role `a-0`."""
     owners: dict[str, str] = {}

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from understudy.controllers.api.group import RoleBasedGroup
+from understudy.controllers.api import ordinals
+from understudy.controllers.api.group import GroupSpec, RoleBasedGroup
 from understudy.controllers.api.policy import CoordinatedPolicy, rules_in_force
 from understudy.controllers.rbg.problems import Invalid, Problem
 from understudy.controllers.rbg.spec import checks, limits, warnings
@@ -28,6 +29,14 @@ class Resolved(NamedTuple):
     @property
     def data(self) -> Json:
         return msgspec.json.decode(self.encoded, type=Json)
+
+
+def first_numberings(spec: GroupSpec) -> dict[str, ordinals.Numbering]:
+    """By role, the ordinals of a new group."""
+    return {
+        role.name: ordinals.scaled_to(role.replicas, role.excluded_ordinals or ordinals.NONE)
+        for role in spec.roles
+    }
 
 
 def resolve_under(
@@ -57,7 +66,9 @@ def resolve(
         else:
             problems += checks.of_blueprint(role, blueprints[role.name], ("spec", "roles", index))
     blueprints = matched(colocated(blueprints, colocations or {}), matches)
-    problems += limits.exceeded(group, blueprints, {role.name: role.replicas for role in spec.roles})
+    problems += limits.exceeded(
+        group, blueprints, {role.name: role.replicas for role in spec.roles}, first_numberings(spec)
+    )
     if problems:
         raise Invalid(*problems)
     revision, data = revisions.snapshot(spec, blueprints, profiles, topology_key)

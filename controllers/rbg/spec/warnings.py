@@ -34,6 +34,10 @@ def _of_role(role: Role, path: Path, *, exclusive: bool) -> Iterator[Problem]:
     if not role.stateful and given.get(labels.INPLACE_GRANULARITY) == "Pod":
         where = (*path, "annotations", labels.INPLACE_GRANULARITY)
         yield _no_effect(where, "stateless names are never reused, so Component applies", "remove this")
+    if not role.stateful and given.get(labels.EXCLUDED_ORDINALS):
+        where = (*path, "annotations", labels.EXCLUDED_ORDINALS)
+        remedy = "give the instance's pods a low controller.kubernetes.io/instance-deletion-cost"
+        yield _no_effect(where, "a Stateless role has no ordinals", remedy)
     if not role.stateful and role.pod_management_policy == "OrderedReady":
         yield _no_effect((*path, "podManagementPolicy"), "a Stateless role has no order", "remove this")
     yield from colocation.unread(role.instance_topology_constraint, (*path, "instanceTopologyConstraint"))

@@ -32,9 +32,7 @@ def snapshot(
     spec: GroupSpec, blueprints: Mapping[str, Blueprint], profiles: Profiles, topology_key: str
 ) -> tuple[str, msgspec.Raw]:
     """The revision's hash and data. Neither holds replica counts, so scaling makes no revision."""
-    stored = msgspec.json.decode(msgspec.json.encode(spec))
-    for role in stored["roles"]:
-        role.pop("replicas", None)
+    stored = msgspec.json.decode(msgspec.json.encode(spec.unsized))
     stored.setdefault("roleTemplates", [])
     revision = digest([stored, {name: blueprint.revision for name, blueprint in blueprints.items()}])
 

@@ -335,6 +335,8 @@ spec:
                               maxLength: 5
                               pattern: ^[0-9]+%$
                               description: How many instances keep the old revision.
+                                Under an autoscaler, the number of the others stays
+                                fixed.
                             paused:
                               type: boolean
                             inPlaceUpdateStrategy:
@@ -608,6 +610,28 @@ spec:
                           description: False for a role's first start.
                       required:
                       - available
+                    skippedOrdinals:
+                      type: string
+                      description: The gaps that excluded ordinals have left among
+                        the role's instances, such as 1,8-10.
+                    canary:
+                      type: object
+                      description: The instances of an autoscaled role that its partition
+                        lets have the new revision.
+                      properties:
+                        partitions:
+                          type: string
+                          description: Those that apply to the role, as they were
+                            declared. An edit has them read again.
+                        replicas:
+                          type: integer
+                          description: The role's size when they were read.
+                        ordinals:
+                          type: string
+                          description: Of a stateful role's canary instances.
+                      required:
+                      - partitions
+                      - replicas
                     startingSince:
                       type: string
                       format: date-time
@@ -1026,7 +1050,8 @@ spec:
                                       maxLength: 5
                                       pattern: ^[0-9]+%$
                                       description: How many instances keep the old
-                                        revision.
+                                        revision. Under an autoscaler, the number
+                                        of the others stays fixed.
                                     paused:
                                       type: boolean
                                     inPlaceUpdateStrategy:

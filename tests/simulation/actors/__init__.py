@@ -9,6 +9,7 @@ from tests.simulation.actors import (
     on_call,
     owners,
     pre_pull,
+    sizing,
     tenants,
 )
 from tests.simulation.actors.stage import ACTIONS, THEMES, Stage
@@ -25,5 +26,6 @@ __all__ = [
     "on_call",
     "owners",
     "pre_pull",
+    "sizing",
     "tenants",
 ]

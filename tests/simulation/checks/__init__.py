@@ -1,6 +1,8 @@
 """The operator's promises. They are judged from stored objects, requests and the world, never its memory."""
 
 from tests.simulation.checks.availability import Availability
+from tests.simulation.checks.canaries import Canaries
+from tests.simulation.checks.exclusions import Exclusions
 from tests.simulation.checks.healing import Healing
 from tests.simulation.checks.load import Load
 from tests.simulation.checks.matching import Matching
@@ -15,6 +17,8 @@ from tests.simulation.checks.suspensions import Suspensions
 from tests.simulation.checks.traffic import Traffic
 
 CHECKS = (
+    Exclusions,
+    Canaries,
     Releases,
     Availability,
     Healing,

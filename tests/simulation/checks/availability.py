@@ -14,6 +14,8 @@ class Availability(Check):
         super().__init__(judge)
         self._most_replicas = {}
         """By instance, the most that its role has had while it existed."""
+        self._best_rank = {}
+        """By role and ordinal. It is the ordinal itself, unless lower ones were excluded."""
         self._available_since = {}
         self._protected_since = {}
         self._has_taken = set()
@@ -26,6 +28,9 @@ class Availability(Check):
         replicas = max(terms.replicas for terms in role.terms)
         for instance in role.instances.values():
             self._most_replicas[instance] = max(replicas, self._most_replicas.get(instance, 0))
+            if (ordinal := instance.ordinal) is not None:
+                best = self._best_rank.get((role, ordinal), ordinal)
+                self._best_rank[role, ordinal] = min(best, *role.ranks(ordinal))
             self._has_taken.update((role, release) for release in instance.releases)
             if instance.serving and self.judge.is_sound(instance):
                 self._proven[role].add(instance.release)
@@ -67,7 +72,7 @@ class Availability(Check):
 
     def pod_created(self, role, instance, pod):
         """A role may always fill its own places. Beyond them it has `maxSurge`, or one spare."""
-        is_own = any(instance.is_within(terms.replicas) for terms in role.terms)
+        is_own = any(instance.may_be_within(terms.replicas) for terms in role.terms)
         if len(instance.pods) == 1 and not is_own:
             # A release that has used up its batch and not served can prove itself only on an extra.
             releases = {release for each in role.instances.values() for release in each.releases}
@@ -94,11 +99,13 @@ class Availability(Check):
             self.fail("2-too-many-extras", f"{new.name} joined {len(whole)} instances, where {limit} may be")
 
     def _was_scaled_in(self, take):
-        """A stateful role that shrinks must lose its highest ordinals, whatever state the others are in."""
+        """A stateful role that shrinks must lose certain ordinals, whatever state the others are in."""
         instance, ordinal = take.instance, take.instance.ordinal
         if ordinal is not None and take.place != instance.name:
             ordinal = int(suffix) if (suffix := take.place.rpartition("-")[2]).isdecimal() else None
-        return ordinal is not None and take.role.replicas <= ordinal < self._most_replicas.get(instance, 0)
+        if ordinal is None or max(take.role.ranks(ordinal)) < take.role.replicas:
+            return False
+        return self._best_rank.get((take.role, ordinal), ordinal) < self._most_replicas.get(instance, 0)
 
     def _age(self, instance):
         since = instance.ready_since if instance.serving else self._available_since.get(instance, -math.inf)

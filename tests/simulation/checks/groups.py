@@ -3,7 +3,7 @@
 import math
 
 from tests.simulation.checks.controls import Controls
-from tests.simulation.checks.terms import is_matching, shared, terms_of
+from tests.simulation.checks.terms import is_matching, shared, terms_of, with_canary
 from tests.simulation.world.cluster import ADAPTERS, POLICIES, conditions_of
 
 RACE = 0.5
@@ -23,6 +23,8 @@ class Role:
         """The terms of the newest spec, or None if that has no such role."""
         self.edited_at = -math.inf
         """When its terms last changed."""
+        self.ranks = lambda ordinal: {ordinal}
+        """The places that an ordinal may have among the role's. `Exclusions` replaces it."""
         self._lost_at = {}
         self._terms = {}
         """Until when each was in force. None stands for the role's absence."""
@@ -130,6 +132,7 @@ class Group:
             paced = role.status.get("pacedReplicas", role.status.get("desiredReplicas", 0))
             counts.insert(0, min(paced, counts[0]))
         found = [terms_of(spec, count, strategy) for count in ([0] if self.controls.suspended else counts)]
+        found = [with_canary(terms, role.status) for terms in found]
         return [terms._replace(paused=True) for terms in found] if self.controls.paused else found
 
     def is_true(self, type):

@@ -80,7 +80,8 @@ class Pod:
 
 
 class Instance:
-    def __init__(self, name, ordinal):
+    def __init__(self, name, ordinal, role):
+        self.role = role
         self.name = name
         self.ordinal = ordinal
         """None if stateless."""
@@ -107,11 +108,15 @@ class Instance:
         """Towards the budget. A drainer may take a released instance at any moment."""
 
     def is_beyond(self, replicas):
-        return self.ordinal is not None and self.ordinal >= replicas
+        return self.ordinal is not None and max(self.role.ranks(self.ordinal)) >= replicas
 
     def is_within(self, replicas):
         """A stateless instance is neither within nor beyond."""
-        return self.ordinal is not None and self.ordinal < replicas
+        return self.ordinal is not None and max(self.role.ranks(self.ordinal)) < replicas
+
+    def may_be_within(self, replicas):
+        """The same, unless it is unsure which ordinals the operator has given the role."""
+        return self.ordinal is not None and min(self.role.ranks(self.ordinal)) < replicas
 
     @property
     def place(self):

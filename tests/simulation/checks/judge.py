@@ -147,7 +147,7 @@ class Judge:
         if group := self.groups.get(stored.meta["ownerReferences"][0]["uid"]):
             role, name = group.role(given[labels.ROLE_NAME]), given[labels.INSTANCE_NAME]
             index = given.get(labels.INSTANCE_INDEX)
-            instance = role.instances.setdefault(name, Instance(name, index and int(index)))
+            instance = role.instances.setdefault(name, Instance(name, index and int(index), role))
             instance.pods[stored.key.name] = Pod(stored)
             self._homes[stored.meta["uid"]] = role, instance
 

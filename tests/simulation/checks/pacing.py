@@ -72,17 +72,15 @@ def _is_steady(role):
 
 def _is_held(role, instance):
     return all(
-        not terms.stateless
-        and instance.is_within(terms.replicas)
-        and (terms.paused or instance.is_within(terms.partition))
+        not terms.stateless and instance.is_within(terms.replicas) and (terms.paused or terms.holds(instance))
         for terms in role.terms
     )
 
 
 def _partition_holds(terms, take):
     if terms.stateless:
-        return _old_ones(take.role, besides=take.instance) < min(terms.partition, terms.replicas)
-    return take.instance.is_within(terms.partition)
+        return _old_ones(take.role, besides=take.instance) < terms.kept_old
+    return terms.holds(take.instance)
 
 
 def _old_ones(role, besides=None, only_sound=False):

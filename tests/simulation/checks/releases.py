@@ -35,7 +35,7 @@ class Trial:
         # A role that shrinks may lose old instances, and what is left of the batch may still be taken.
         fewest = role.replicas
         unspent = min(batch, max(0, batch + self.surge - self.most_present))
-        spent = sum(ordinal < fewest for ordinal in self.ordinals)
+        spent = sum(min(role.ranks(ordinal)) < fewest for ordinal in self.ordinals)
         self.protected = min(self.protected, fewest - spent - unspent)
 
 

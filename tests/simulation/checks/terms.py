@@ -33,6 +33,22 @@ class Terms(NamedTuple):
     skew: int | str | None
     is_paced: bool
     has_gang_minimum: bool
+    read_at: int = 0
+    """For an autoscaled role's canary, the size that its partition is read against."""
+    canary: frozenset[int] = frozenset()
+    """The ordinals of that canary. The operator chooses them, and `Canaries` checks its choice."""
+
+    @property
+    def kept_old(self):
+        if not self.read_at:
+            return min(self.partition, self.replicas)
+        return min(self.replicas, max(1, self.replicas - max(0, self.read_at - self.partition)))
+
+    def holds(self, instance):
+        """Whether the partition keeps that stateful instance on its release."""
+        if self.read_at:
+            return instance.is_within(self.replicas) and instance.ordinal not in self.canary
+        return instance.is_within(self.partition)
 
     @property
     def floor(self):
@@ -69,17 +85,32 @@ def terms_of(role, replicas, strategy):
     )
 
 
+def with_canary(terms, status):
+    if not (canary := status.get("canary")):
+        return terms
+    return terms._replace(read_at=canary["replicas"], canary=ordinals_in(canary.get("ordinals", "")))
+
+
+def ordinals_in(text):
+    """Of `1,8-10`. No story has a role of 100."""
+    bounds = ([int(each) for each in entry.split("-")] for entry in text.split(",") if entry)
+    return frozenset(ordinal for each in bounds for ordinal in range(each[0], min(100, each[-1] + 1)))
+
+
 def is_matching(strategy):
     return "matchRevisions" in strategy.get("rollingUpdate", {})
 
 
 def shared(terms, peers):
     """What a matched role may work to, given the terms of all in its rule. The last is what it must reach."""
-    share = max(Fraction(min(each.partition, each.replicas), each.replicas or 1) for each in peers)
+    sizes = ((each.partition, each.read_at or each.replicas) for each in peers)
+    share = max(Fraction(min(partition, size), size or 1) for partition, size in sizes)
     terms = terms._replace(paused=any(each.paused for each in peers))
     if not share:
         return [terms]
-    terms = terms._replace(partition=max(1, math.floor(share * terms.replicas)))
+    if terms.read_at == 1 and share < 1:
+        terms = terms._replace(read_at=2)
+    terms = terms._replace(partition=max(1, math.floor(share * (terms.read_at or terms.replicas))))
     has_canary = terms.replicas == 1 and share < 1
     return [terms._replace(replicas=2), terms] if has_canary else [terms]
 

@@ -17,6 +17,7 @@ from tests.support.specs import (
     standalone,
 )
 from understudy.controllers.api import labels
+from understudy.controllers.api.ordinals import DENSE
 from understudy.controllers.rbg.previews import preview
 from understudy.controllers.rbg.problems import Invalid
 from understudy.controllers.rbg.spec import limits
@@ -345,7 +346,7 @@ def test_what_is_near_a_limit_is_accepted():
 
 def test_an_autoscalers_count_meets_the_same_limits():
     small = group(leader_worker(size=8))
-    [problem] = limits.exceeded(small, resolve(small).blueprints, {"engine": 2000})
+    [problem] = limits.exceeded(small, resolve(small).blueprints, {"engine": 2000}, {"engine": DENSE})
     assert problem.reason == "TooLarge"
 
 
