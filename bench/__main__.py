@@ -10,7 +10,20 @@ from pathlib import Path
 
 import anyio
 
-from bench import commands, drain, fleet, foreign, mirror, options, report, webhook, wide
+from bench import (
+    commands,
+    drain,
+    fleet,
+    foreign,
+    idle,
+    limits,
+    mirror,
+    options,
+    report,
+    script,
+    webhook,
+    wide,
+)
 from bench.options import ROOT, Figures, Options
 from bench.results import Results, describe_machine
 from bench.rig import say
@@ -24,6 +37,9 @@ SCENARIOS: dict[str, Scenario] = {
     "serving-peer": serving.peer,
     "fleet": fleet.ours,
     "fleet-peer": fleet.peer,
+    "script": script.ours,
+    "idle": idle.ours,
+    "idle-peer": idle.peer,
     "mirror": mirror.ours,
     "mirror-peer": mirror.kopf,
     "drain": drain.ours,
@@ -32,6 +48,7 @@ SCENARIOS: dict[str, Scenario] = {
     "large": fleet.large,
     "wide": wide.ours,
     "foreign": foreign.ours,
+    "limits": limits.ours,
     "commands": commands.ours,
 }
 
@@ -96,6 +113,7 @@ def _parse(argv: list[str] | None) -> Options:
     needs = {
         "serving-peer": peer_needs,
         "fleet-peer": peer_needs,
+        "idle-peer": peer_needs,
         "mirror-peer": "" if args.kopf_python else "--kopf-python",
     }
     if bool(args.peer) != bool(args.peer_crds):

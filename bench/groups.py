@@ -81,10 +81,13 @@ class Fleet:
         await self.pods.reaches({})
 
     async def create(self) -> None:
+        await self.submit()
+        await self.ready()
+
+    async def submit(self) -> None:
         spec = {"roles": self._shape.roles(self.version)}
         group = {"apiVersion": "workloads.x-k8s.io/v1alpha2", "kind": "RoleBasedGroup", "spec": spec}
         await for_each(self.names, lambda name: self._api.create(group | {"metadata": {"name": name}}))
-        await self.ready()
 
     async def roll_out(self) -> None:
         await self.change_variable(self.names)

@@ -35,11 +35,13 @@ def add(parser: argparse.ArgumentParser) -> None:
         ("--set-groups", 600, "wide: groups in the set"),
         ("--warmup-nodes", 1000, "wide: nodes to warm up"),
         ("--foreign-pods", 50_000, "foreign: replayed pods"),
+        ("--limit-groups", 10_000, "limits: replayed groups, each with half a node and 6 other pods"),
         ("--churn", 10_000, "foreign: changes to them, sent at 500 a second"),
     ):
         size(flag, type=flags.count, default=default, metavar="N", help=f"{meaning} (default: %(default)s)")
     for flag, default, meaning in (
         ("--ready-delay", 3, "drain: how long a replacement takes to be Ready"),
+        ("--load", 10, "idle: how long a model takes to load, and an image to pull"),
         ("--quiet", 2, "a step's writes and CPU count until the operator has rested this long"),
     ):
         size(

@@ -11,6 +11,7 @@ from bench.targets import Row, tables
 
 _TITLES = {
     "fleet": "Fleet",
+    "idle": "Idle GPUs",
     "mirror": "Mirror",
     "drain": "Drain",
     "webhook": "Eviction webhook",
@@ -18,6 +19,7 @@ _TITLES = {
     "large": "One large group",
     "wide": "Other features",
     "foreign": "Pods that are not ours",
+    "limits": "The largest cluster",
     "commands": "Commands",
 }
 _CHARTED = (

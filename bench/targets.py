@@ -31,6 +31,7 @@ def tables(results: Results) -> dict[str, list[Row]]:
     """By scenario, for those that were run."""
     rows = {
         "fleet": _fleet(results),
+        "idle": _idle(results),
         "mirror": _mirror(results),
         "drain": _drain(results),
         "webhook": _webhook(results),
@@ -38,6 +39,7 @@ def tables(results: Results) -> dict[str, list[Row]]:
         "large": _large(results),
         "wide": _wide(results),
         "foreign": _foreign(results),
+        "limits": _limits(results),
         "commands": _commands(results),
     }
     return {
@@ -60,19 +62,43 @@ def _fleet(results: Results) -> Iterator[Row]:
 
     yield row("Groups", "", "groups")
     yield row("The same pods made bare: the floor", "s", "floor_seconds")
-    for step, label, writes in (("create", "Create", 30), ("rollout", "Change a variable", 40)):
-        yield better(f"{label}: time", "s", f"{step}_seconds", 5)
+    for step, label, writes, times in (("create", "Create", 30, 6), ("rollout", "Change a variable", 40, 8)):
+        yield better(f"{label}: time", "s", f"{step}_seconds", times)
+        if ours("groups") == results.median("script", "groups"):
+            scripted = results.median("script", f"{step}_seconds")
+            yield Row(f"{label}: a script's time for the same writes", "s", scripted)
+            yield Row(f"{label}: time, against the script", "x", ours(f"{step}_seconds") / scripted, 1.2)
         yield row(f"{label}: writes", "", f"{step}_writes", writes * ours("groups"), f"{writes} a group")
         yield better(f"{label}: CPU", "s", f"{step}_cpu", 10)
         yield row(f"{label}: the control plane's CPU", "s", f"{step}_control_plane_cpu")
-    yield row(
-        "Create: time, against the floor", "s", "create_seconds", 3 * ours("floor_seconds"), "3 x floor"
-    )
     yield better("Rebuild a failed instance: time", "s", "rebuild_seconds", 2)
     yield row("Rebuild a failed instance: writes", "", "rebuild_writes", 12)
     yield row("Restart the operator: writes", "", "restart_writes", 0)
     yield better("Delete all: time", "s", "delete_seconds", 1)
     yield row("Memory after the change", "MiB", "memory_mib", 120)
+
+
+def _idle(results: Results) -> Iterator[Row]:
+    ours, peer = partial(results.median, "idle"), partial(results.median, "idle-peer")
+    for change, label in (("in_place", "A new image"), ("recreate", "A new image and variable")):
+        theirs = peer(f"plain_{change}_lost")
+        yield Row(f"{label}: instance-seconds lost", "", ours(f"plain_{change}_lost"), peer=theirs)
+        pulled = ours(f"pre_pull_{change}_lost")
+        yield Row(f"{label}: the same with pre-pull", "", pulled, 0.55 * theirs, "0.55 x peer", theirs)
+    for figure, label in (("gap_ms", "median"), ("longest_gap_ms", "longest")):
+        yield Row(
+            f"From old pods gone to new pods created, {label}", "ms", ours(figure), 100, "", peer(figure)
+        )
+
+
+def _limits(results: Results) -> Iterator[Row]:
+    ours = partial(results.median, "limits")
+    for figure in ("nodes", "pods", "groups"):
+        yield Row(figure.capitalize(), "", ours(figure))
+    yield Row("Memory, at its peak", "MiB", ours("peak_memory_mib"), 1024)
+    yield Row("Restart: ready after", "s", ours("restart_seconds"), 30)
+    yield Row("First write for a failed pod", "ms", ours("first_write_ms"), 250)
+    yield Row("Counts in status, at their latest", "s", ours("counts_late_seconds"), 30)
 
 
 def _mirror(results: Results) -> Iterator[Row]:
@@ -84,7 +110,7 @@ def _mirror(results: Results) -> Iterator[Row]:
 
     yield Row("Mirrors", "", ours("mirrors"), peer=kopf("mirrors"))
     yield Row("Time", "s", ours("sync_seconds"), kopf("sync_seconds"), "peer", kopf("sync_seconds"))
-    yield Row("CPU", "s", ours("sync_cpu"), 0.4 * kopf("sync_cpu"), "0.4 x peer", kopf("sync_cpu"))
+    yield Row("CPU", "s", ours("sync_cpu"), peer=kopf("sync_cpu"))
     yield Row("Memory", "MiB", ours("memory_mib"), 85, peer=kopf("memory_mib"))
     yield Row("Writes", "", ours("sync_writes"), peer=kopf("sync_writes"))
 

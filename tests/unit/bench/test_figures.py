@@ -2,7 +2,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from bench import drain, report
+from bench import drain, idle, report
 from bench.__main__ import main
 from bench.census import Census
 from bench.results import Results
@@ -19,7 +19,7 @@ def verdicts(scenario, **runs):
 
 
 def test_the_median_run_is_judged_against_the_peers():
-    ours = [fleet(create_seconds=seconds, create_cpu=7) for seconds in (19, 90, 20)]
+    ours = [fleet(create_seconds=seconds, create_cpu=7) for seconds in (15, 90, 16)]
     found = verdicts("fleet", fleet=ours, fleet_peer=[fleet(create_seconds=100, create_cpu=60)])
     assert (found["Create: time"], found["Create: CPU"]) == ("pass", "miss")
 
@@ -60,6 +60,25 @@ def test_a_drain_shows_its_outage_and_its_needless_pod():
     history = [(1, "old", None), (2, "new", False), (2, "spare", False), (5, "new", True), (9, "spare", None)]
     outcome = drain.judge({"old"}, 0, history)
     assert (outcome.ready_lost, outcome.needless_pods, outcome.seconds_a_pod) == (1, 1, 9)
+
+
+def test_an_instance_is_lost_from_its_first_pods_stop_until_its_last_pod_serves():
+    def state(instance, serves):
+        return idle.State(f"i{instance}", serves, "")
+
+    serving = [(0, f"{instance}{pod}", state(instance, True)) for instance in range(6) for pod in "ab"]
+    stop = [(10, "0a", state(0, False)), (11, "0a", None), (12, "0b", None)]
+    start = [(12.25, "c", state(0, False)), (12.5, "d", state(0, False))]
+    history = [
+        *serving,
+        *stop,
+        *start,
+        (15, "c", state(0, True)),
+        (17, "d", state(0, True)),
+        (30, "pull", None),
+    ]
+    assert idle.instance_seconds_lost(history, len(serving)) == 7
+    assert list(idle.successor_gaps(history, len(serving))) == [0.5]
 
 
 def test_a_census_notices_what_went_while_its_watch_was_down():
