@@ -77,11 +77,17 @@ class Meta(Model, frozen=True):
 
 class Condition(Model, frozen=True):
     type: str
+    """What the condition is about, such as Ready."""
     status: str
+    """True, False or Unknown."""
     reason: str = ""
+    """Why, in one word for programs."""
     message: str = ""
+    """Why, for people."""
     last_transition_time: datetime | None = None
+    """When `status` last changed."""
     observed_generation: int = 0
+    """The generation that this condition is about."""
 
     def __post_init__(self) -> None:
         # Anyone may write a condition, and adding to a time at the calendar's edge would overflow.
@@ -93,6 +99,7 @@ class Status(Model, frozen=True):
     """Base of a status that has conditions. Subclass it to add fields."""
 
     conditions: tuple[Condition, ...] = ()
+    """What holds of the object now, by type."""
 
     def condition(self, type: str) -> Condition | None:
         for condition in self.conditions:

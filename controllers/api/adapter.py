@@ -16,24 +16,29 @@ class ScaleTarget(Model, frozen=True):
     name: Text
     """A RoleBasedGroup in the same namespace."""
     role: Text
+    """The name of one of its roles."""
 
 
 class AdapterSpec(Model, frozen=True):
     scale_target_ref: ScaleTarget
+    """The role to scale."""
     replicas: Replicas | None = None
     """The role's instances. It starts as the role's own replicas, and wins over them from then on."""
 
 
 class AdapterStatus(Status, frozen=True):
     observed_generation: int = 0
+    """The generation that this status is about."""
     phase: str = ""
     """Bound or NotBound."""
     replicas: int = 0
     """The instances that exist, without spares and a rollout's extras."""
     ready_replicas: int = 0
+    """The ready ones among those instances."""
     selector: str | None = None
     """Selects one pod of each of those instances."""
     last_scale_time: datetime | None = None
+    """When the adapter's spec last changed while it was bound."""
     overridden_replicas: int | None = None
     """The role's own replicas, which the adapter wins over."""
 
@@ -44,7 +49,9 @@ class ScalingAdapter(Object, frozen=True):
     resource = Resource(API_VERSION, "RoleBasedGroupScalingAdapter", "rolebasedgroupscalingadapters")
 
     spec: AdapterSpec
+    """Which role to scale, and to what size."""
     status: AdapterStatus = AdapterStatus()
+    """The role's size as it is."""
 
     @property
     def group_key(self) -> Key:

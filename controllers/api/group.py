@@ -34,7 +34,9 @@ class RoleTemplate(Model, frozen=True):
     """A pod template that several roles can refer to."""
 
     name: DnsLabel
+    """What a templateRef calls it."""
     template: Json
+    """A pod template."""
 
 
 class TemplateRef(Model, frozen=True):
@@ -56,6 +58,7 @@ class RestartPolicyConfig(Model, frozen=True):
     base_delay_seconds: Count = 30
     """The wait before the second rebuild in a row. It doubles each time; 0 turns waiting off."""
     max_delay_seconds: Count = 600
+    """The longest that the wait grows."""
 
 
 class StandalonePattern(Model, frozen=True):
@@ -68,6 +71,7 @@ class StandalonePattern(Model, frozen=True):
     template: Json | None = None
     """A pod template."""
     template_ref: TemplateRef | None = None
+    """A template from roleTemplates, in place of `template`."""
 
 
 class LeaderWorkerPattern(StandalonePattern, frozen=True):
@@ -90,6 +94,7 @@ class Component(Model, frozen=True):
     """One kind of pod in an instance."""
 
     name: DnsLabel
+    """Unique in the role, and part of its pods' names."""
     template: Json
     """A pod template."""
     size: Annotated[int, Meta(ge=0, le=MAX_SIZE)] = 1
@@ -108,6 +113,7 @@ class CustomComponentsPattern(Model, frozen=True):
     components: Annotated[
         tuple[Component, ...], Meta(min_length=1, max_length=MAX_COMPONENTS), keyed_by("name")
     ]
+    """The kinds of pod that make up an instance."""
     restart_policy: RestartType | None = None
     """The older spelling of restartPolicyConfig.type, which wins if both are set."""
     restart_policy_config: RestartPolicyConfig = RestartPolicyConfig()
@@ -124,25 +130,36 @@ class RollingUpdate(Model, frozen=True):
     type: UpdateType = "InPlaceIfPossible"
     """Only images, labels and annotations can change in place."""
     max_unavailable: IntOrPercent = 1
+    """How far below replicas a rollout may go. A percentage rounds up, or down if there is a surge."""
     max_surge: IntOrPercent = 0
+    """Extra instances during a rollout. A percentage rounds up."""
     partition: IntOrPercent = 0
     """How many instances keep the old revision. Under an autoscaler, the number of the others stays fixed."""
     paused: bool = False
+    """Holds this role's rollout. Healing and scaling go on."""
     in_place_update_strategy: InPlaceUpdateStrategy = InPlaceUpdateStrategy()
+    """Settings for updates that keep the pod."""
 
 
 class RolloutStrategy(Model, frozen=True):
     type: Literal["RollingUpdate"] = "RollingUpdate"
+    """There is only RollingUpdate."""
     rolling_update: RollingUpdate = RollingUpdate()
 
 
 class ServicePort(Model, frozen=True):
     port: Annotated[int, Meta(ge=1, le=65535)]
+    """The port on the role's Service."""
     name: str = ""
+    """Its name on the Service and in the discovery file."""
     protocol: Literal["TCP", "UDP", "SCTP"] = "TCP"
+    """The transport protocol."""
     target_port: int | str | None = None
+    """The number or name of the pods' port. By default the same as `port`."""
     app_protocol: str | None = None
+    """The application protocol, copied to the Service."""
     node_port: int | None = None
+    """Ignored, since the Service is headless."""
 
 
 class EngineRuntime(Model, frozen=True):
@@ -158,6 +175,7 @@ class AdapterSettings(Model, frozen=True):
     enable: bool = False
     """Creates a RoleBasedGroupScalingAdapter named <group>-<role>, whose replicas then win."""
     labels: dict[str, str] = {}
+    """Added to the adapter."""
 
 
 class Role(Model, frozen=True):
@@ -172,6 +190,7 @@ class Role(Model, frozen=True):
     )
 
     name: DnsLabel
+    """Unique in the group, and part of its pods' names."""
     replicas: Replicas = 1
     """The number of instances."""
     labels: dict[str, str] = {}
@@ -184,6 +203,7 @@ class Role(Model, frozen=True):
     leader_worker_pattern: LeaderWorkerPattern | None = None
     custom_components_pattern: CustomComponentsPattern | None = None
     rollout_strategy: RolloutStrategy = RolloutStrategy()
+    """How instances move to a changed template."""
     min_ready_seconds: Count = 0
     """How long an instance must be ready before a rollout counts on it."""
     pod_management_policy: Literal["Parallel", "OrderedReady"] = "Parallel"
@@ -191,9 +211,11 @@ class Role(Model, frozen=True):
     service_ports: Annotated[tuple[ServicePort, ...], Meta(max_length=64)] = ()
     """Listed in the discovery file and on the role's Service."""
     engine_runtimes: Annotated[tuple[EngineRuntime, ...], Meta(max_length=16)] = ()
+    """The profiles whose containers and volumes the pods get."""
     instance_topology_constraint: TopologyConstraint | None = None
     """Keeps the pods of each instance in one domain, such as a rack."""
     scaling_adapter: AdapterSettings = AdapterSettings()
+    """Lets an autoscaler set this role's replicas."""
 
     @property
     def stateful(self) -> bool:
@@ -243,7 +265,9 @@ class Role(Model, frozen=True):
 
 class GroupSpec(Model, frozen=True):
     roles: Annotated[tuple[Role, ...], Meta(min_length=1, max_length=MAX_ROLES), keyed_by("name")]
+    """The parts of the workload."""
     role_templates: Annotated[tuple[RoleTemplate, ...], Meta(max_length=MAX_ROLES), keyed_by("name")] = ()
+    """Pod templates that roles share through templateRef."""
 
     def template_bytes(self, profile_bytes: Mapping[str, int] = {}) -> int:
         """The size of all components' templates, with each reference counted as what it refers to."""
@@ -278,7 +302,9 @@ class RoleBasedGroup(Object, frozen=True):
     )
 
     spec: GroupSpec
+    """The roles, and their templates."""
     status: GroupStatus = GroupStatus()
+    """How far the pods match the spec."""
 
     @property
     def switches(self) -> dict[str, str]:

@@ -78,10 +78,13 @@ class Canary(Model, frozen=True):
 
 class RoleStatus(Model, frozen=True):
     name: str
+    """The role's name."""
     replicas: int
     """Instances that exist, spares included."""
     ready_replicas: int
+    """Instances whose pods are all Ready."""
     updated_replicas: int
+    """Instances that are on `revision`."""
     desired_replicas: int = 0
     """From the last accepted spec, or from the role's scaling adapter."""
     paced_replicas: int | None = None
@@ -130,24 +133,30 @@ class InstanceRecord(Model, frozen=True):
     """Written before an instance's pods are deleted, so that a crash cannot repeat or lose the rebuild."""
 
     name: str
+    """The instance's name."""
     role: str
+    """The name of its role."""
     incarnation: int = 0
     """Pods of a lower incarnation must go."""
     revision: str = ""
     """Set until the new pods exist: the hash to build them from."""
     restart_count: int = 0
+    """Rebuilds in a row, which set the wait before the next."""
     last_restart_time: datetime | None = None
+    """When the last of them began."""
     absent_until: datetime | None = None
     """A drainer may still ask for these pod names, so they are not reused before then."""
 
 
 class GroupStatus(Status, frozen=True):
     observed_generation: int = 0
+    """The generation that this status is about."""
     observed_switches: dict[str, str] = {}
     """The annotations that were in force for this status. Editing one is no new generation."""
     state: str = ""
     """In a word: Serving, Degraded, Down, Starting, Rolling, Paused, Canary, Suspended or Idle."""
     role_statuses: tuple[RoleStatus, ...] = ()
+    """The counts and revisions of each role."""
     ready_instances: str = ""
     """Ready and desired instances by role, for `kubectl get`."""
     instances: tuple[InstanceRecord, ...] = ()

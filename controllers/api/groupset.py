@@ -15,13 +15,18 @@ MAX_GROUPS = 1_000
 
 class TemplateMetadata(Model, frozen=True):
     labels: dict[str, str] = {}
+    """Added to each group."""
     annotations: dict[str, str] = {}
+    """Added to each group."""
 
 
 class GroupTemplate(Model, frozen=True):
     spec: GroupSpec
+    """The spec of each group."""
     labels: dict[str, str] = {}
+    """Added to each group."""
     annotations: dict[str, str] = {}
+    """Added to each group."""
     metadata: TemplateMetadata = TemplateMetadata()
     """Another place for labels and annotations. Those written directly in the template win."""
 
@@ -41,9 +46,11 @@ class SetRolloutStrategy(Model, frozen=True):
 
 class SetSpec(Model, frozen=True):
     group_template: GroupTemplate
+    """What each group is made from."""
     replicas: Annotated[int, Meta(ge=0, le=MAX_GROUPS)] = 1
     """The number of groups."""
     rollout_strategy: SetRolloutStrategy = SetRolloutStrategy()
+    """How groups move to a changed template."""
 
 
 class Trial(Model, frozen=True):
@@ -63,9 +70,13 @@ class Trial(Model, frozen=True):
 
 class SetStatus(Status, frozen=True):
     observed_generation: int = 0
+    """The generation that this status is about."""
     replicas: int = 0
+    """Groups that exist."""
     ready_replicas: int = 0
+    """Groups that are Ready."""
     updated_replicas: int = 0
+    """Groups that are on the present template."""
     trial: Trial | None = None
     observed_switches: dict[str, str] = {}
     """The annotations that pause, suspend or restart the set, as they were for this status."""
@@ -77,7 +88,9 @@ class RoleBasedGroupSet(Object, frozen=True):
     resource = Resource(API_VERSION, "RoleBasedGroupSet", "rolebasedgroupsets")
 
     spec: SetSpec
+    """The group to copy, and how many times."""
     status: SetStatus = SetStatus()
+    """How far the groups match the spec."""
 
     @property
     def observed(self) -> bool:

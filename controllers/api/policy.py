@@ -43,14 +43,20 @@ class CoordinatedScheduling(Model, frozen=True):
 
 class Strategy(Model, frozen=True):
     rolling_update: CoordinatedRollingUpdate | None = None
+    """Keeps the roles' rollouts in step."""
     scaling: CoordinatedScaling | None = None
+    """Keeps the roles in step as they grow."""
     scheduling: CoordinatedScheduling | None = None
+    """Places the roles' pods together."""
 
 
 class PolicyRule(Model, frozen=True):
     name: Text
+    """Unique in the policy."""
     roles: Annotated[tuple[str, ...], Meta(min_length=1, max_length=MAX_ROLES)]
+    """The names of the roles to keep in step."""
     strategy: Strategy
+    """In what they are kept in step."""
 
     @property
     def matches_revisions(self) -> bool:
@@ -63,10 +69,12 @@ class PolicyRule(Model, frozen=True):
 
 class PolicySpec(Model, frozen=True):
     policies: Annotated[tuple[PolicyRule, ...], Meta(min_length=1, max_length=MAX_ROLES), keyed_by("name")]
+    """The rules, each for some of the group's roles."""
 
 
 class PolicyStatus(Status, frozen=True):
     observed_generation: int = 0
+    """The generation that this status is about."""
 
 
 class CoordinatedPolicy(Object, frozen=True):
@@ -75,7 +83,9 @@ class CoordinatedPolicy(Object, frozen=True):
     resource = Resource(API_VERSION, "CoordinatedPolicy", "coordinatedpolicies")
 
     spec: PolicySpec
+    """The rules for the group."""
     status: PolicyStatus = PolicyStatus()
+    """Whether they apply to it."""
 
 
 def rules_in_force(policy: CoordinatedPolicy | None) -> tuple[PolicyRule, ...]:

@@ -8,8 +8,11 @@ from understudy.runtime.objects import Json, Model, Object, Resource
 
 class ProfileSpec(Model, frozen=True):
     init_containers: tuple[Json, ...] = ()
+    """Added to each pod's init containers."""
     containers: tuple[Json, ...] = ()
+    """Added to each pod's containers."""
     volumes: tuple[Json, ...] = ()
+    """Added to each pod's volumes."""
     update_strategy: Literal["NoUpdate", "RollingUpdate"] = "NoUpdate"
     """NoUpdate gives a change only to pods created later. RollingUpdate rolls it out."""
 
@@ -22,3 +25,4 @@ class EngineRuntimeProfile(Object, frozen=True):
     )
 
     spec: ProfileSpec = ProfileSpec()
+    """What the pods get."""

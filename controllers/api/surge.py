@@ -212,14 +212,20 @@ RoleKey = tuple[str, str, str]
 
 class WorkloadReference(Model, frozen=True):
     kind: str
+    """Its kind, such as Deployment or RoleBasedGroup."""
     name: str
+    """Its name, in the Surge's namespace."""
     uid: str
+    """Its UID, which tells it from a later one of that name."""
     api_version: str = ""
+    """The API version of its kind."""
 
 
 class PodReference(Model, frozen=True):
     name: str
+    """Its name, in the Surge's namespace."""
     uid: str
+    """Its UID, which tells it from a later pod of that name."""
 
 
 class SurgeSpec(Model, frozen=True):
@@ -230,12 +236,15 @@ class SurgeSpec(Model, frozen=True):
     )
 
     workload: WorkloadReference
+    """What the pod belongs to."""
     pod: PodReference
     """The pod that is to leave. For a group, the instance's first pod on the node."""
     node: str
+    """The node that the pod is to leave."""
     signal: str = ""
     """What was seen first: Cordon, Taint or Eviction."""
     role: str = ""
+    """For a group, the instance's role."""
     instance: str = ""
     """The name of the group's instance, as its pods' labels give it."""
     last_eviction_time: datetime | None = None
@@ -250,8 +259,11 @@ class SurgeSpec(Model, frozen=True):
 
 class SurgeStatus(Status, frozen=True):
     phase: str = ""
+    """Pending, Surging, Released, Moving or Returning, and in the end Completed, Undone or Refused."""
     reason: str = ""
+    """Why it is in that phase, in one word for programs."""
     message: str = ""
+    """Why it is in that phase, for people."""
     phase_time: datetime | None = None
     """The last progress, or the end. The deadline, the backoff and the expiry all count from here."""
     start_time: datetime | None = None
@@ -271,6 +283,7 @@ class SurgeStatus(Status, frozen=True):
     replacement: str = ""
     """As of the last change of phase or reason."""
     replicas: int = 0
+    """Always 0. The scale subresource needs it."""
 
 
 class Surge(Object, frozen=True):
@@ -279,7 +292,9 @@ class Surge(Object, frozen=True):
     resource = Resource("understudy.dev/v1alpha1", "Surge", "surges")
 
     spec: SurgeSpec
+    """Which pod is to leave, as the operator recorded it."""
     status: SurgeStatus = SurgeStatus()
+    """How far its replacement has come."""
 
     def applies_to(self, workload: Object) -> bool:
         same_namespace = self.metadata.namespace == workload.metadata.namespace

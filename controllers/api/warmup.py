@@ -22,18 +22,23 @@ PULL_IS_IMPOSSIBLE = ("InvalidImageName", "ErrImageNeverPull")
 
 class SecretName(Model, frozen=True):
     name: Text
+    """A Secret in the warmup's namespace."""
 
 
 class ImagePreload(Model, frozen=True):
     images: Annotated[tuple[Text, ...], Meta(min_length=1)]
+    """The images to pull."""
     pull_secrets: tuple[SecretName, ...] = ()
+    """The credentials to pull them with."""
     service_account_name: str = ""
     """A service account whose pull secrets to use. It is ignored on a node that has a customized action."""
 
 
 class CustomizedAction(Model, frozen=True):
     containers: Annotated[tuple[Json, ...], Meta(min_length=1)]
+    """Each must exit with 0 for the node to count as warm."""
     volumes: tuple[Json, ...] = ()
+    """The volumes that they can mount."""
 
 
 class Actions(Model, frozen=True):
@@ -45,7 +50,9 @@ class Actions(Model, frozen=True):
     )
 
     image_preload: ImagePreload | None = None
+    """Pulls images onto each node."""
     customized_action: CustomizedAction | None = None
+    """Runs containers once on each node."""
 
 
 class TargetNodes(Actions, frozen=True):
@@ -57,11 +64,14 @@ class TargetNodes(Actions, frozen=True):
     )
 
     node_names: Annotated[tuple[Text, ...], Meta(min_length=1)] | None = None
+    """The nodes, by name."""
     node_selector: Annotated[dict[str, str], Meta(min_length=1)] | None = None
+    """The labels that a node must have."""
 
 
 class TargetGroup(Model, frozen=True):
     name: Text
+    """A RoleBasedGroup in the same namespace."""
     roles: Annotated[dict[str, Actions], Meta(min_length=1, max_length=MAX_ROLES)]
     """What to do on the nodes that host each role."""
 
@@ -88,10 +98,15 @@ class WarmupSpec(Model, frozen=True):
     )
 
     paused: bool = False
+    """Starts no further pod."""
     policies: WarmupPolicies = WarmupPolicies()
+    """Limits on pace, retries and time."""
     target_nodes: TargetNodes | None = None
+    """Warms nodes that are chosen by name or by label."""
     target_role_based_group: TargetGroup | None = None
+    """Warms the nodes that host a group's pods."""
     tolerations: tuple[Json, ...] = ()
+    """Given to the warmup's pods."""
 
 
 class NodeRecord(Model, frozen=True):
@@ -100,10 +115,13 @@ class NodeRecord(Model, frozen=True):
     work: str
     """A hash of the node's actions. When they change, the node starts over."""
     succeeded: bool = False
+    """The node is warm."""
     failures: int = 0
+    """Attempts that failed."""
     cause: str = ""
     """Why the last attempt failed."""
     retry_at: datetime | None = None
+    """When the next attempt is due."""
 
     @property
     def cannot_pull(self) -> bool:
@@ -113,14 +131,21 @@ class NodeRecord(Model, frozen=True):
 
 class WarmupStatus(Status, frozen=True):
     observed_generation: int = 0
+    """The generation that this status is about."""
     phase: str = ""
     """Running, Paused, Completed or Failed."""
     desired: int = 0
+    """Nodes to warm."""
     active: int = 0
+    """Nodes that are being warmed."""
     succeeded: int = 0
+    """Nodes that are warm."""
     failed: int = 0
+    """Nodes that were given up."""
     start_time: datetime | None = None
+    """When the first pod was created."""
     completion_time: datetime | None = None
+    """When the warmup ended."""
     nodes: dict[str, NodeRecord] = {}
     """Only nodes on which an attempt has ended."""
 
@@ -135,4 +160,6 @@ class Warmup(Object, frozen=True):
     resource = Resource(API_VERSION, "RoleBasedGroupWarmup", "rolebasedgroupwarmups")
 
     spec: WarmupSpec
+    """Which nodes to warm, and how."""
     status: WarmupStatus = WarmupStatus()
+    """How many of them are warm."""
