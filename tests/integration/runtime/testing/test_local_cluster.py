@@ -1,18 +1,20 @@
 """The local cluster is closed to strangers, counts requests rightly, and leaves nothing behind."""
 
+import json
 import os
 import signal
 import ssl
 import subprocess
 import sys
 from contextlib import aclosing, suppress
+from functools import partial
 from pathlib import Path
 
 import aiohttp
 import anyio
 import pytest
 
-from tests.support import ApiError, eventually, pod
+from tests.support import ApiError, deployment, eventually, pod
 from tests.support.operators import UNDERSTUDY
 from tests.support.processes import processes_using
 from understudy.runtime.testing import tools
@@ -86,15 +88,48 @@ async def test_the_audit_log_counts_one_users_requests_since_a_mark(cluster, ten
     assert (writes[0].namespace, writes[0].name, writes[0].code) == (tenant.namespace, "p", 200)
 
 
-@pytest.mark.parametrize(("ending", "status"), [(signal.SIGINT, 0), (signal.SIGKILL, -9)])
-async def test_the_sandbox_serves_and_leaves_nothing_however_it_ends(cluster, tmp_path, ending, status):
+async def _check_nodes_alone(kubectl):
+    assert len((await kubectl("get", "nodes", "-oname")).split()) == 2
+
+
+async def _check_a_full_fleet(kubectl):
+    """The one GPU of the rack is taken, so the webhook holds the pod and its replacement has no room."""
+    pod_spec = {"nodeSelector": {"rack": "a"}}
+    web = deployment("web", annotations={"understudy.dev/surge": "always"}, **pod_spec)
+    web["spec"]["template"]["spec"]["containers"][0]["resources"] = {"limits": {"nvidia.com/gpu": 1}}
+    await kubectl("apply", "--filename=-", input=json.dumps(web))
+    await kubectl("rollout", "status", "deployment/web")
+    assert "admission webhook" in await kubectl("drain", "node-2", "--timeout=2s", check=False)
+    await kubectl("uncordon", "node-2")
+    await kubectl("scale", "deployment/web", "--replicas=2")
+
+    async def lacks_a_gpu():
+        return "1 Insufficient nvidia.com/gpu" in await kubectl("get", "pods", "-ojson")
+
+    await eventually(lacks_a_gpu)
+
+
+FULL_FLEET = "--nodes=1 --nodes=1 --capacity=nvidia.com/gpu=1 --labels=rack=a --operator --surge-limit=1"
+
+
+@pytest.mark.parametrize(
+    ("flags", "check", "processes", "ending", "status"),
+    [
+        ("--nodes=2", _check_nodes_alone, 5, signal.SIGINT, 0),
+        (FULL_FLEET, _check_a_full_fleet, 6, signal.SIGKILL, -9),
+    ],
+    ids=["plain", "with-operator"],
+)
+async def test_the_sandbox_serves_and_leaves_nothing_however_it_ends(
+    cluster, tmp_path, flags, check, processes, ending, status
+):
     env = os.environ | {"TMPDIR": str(tmp_path)}
-    async with await anyio.open_process([UNDERSTUDY, "sandbox", "--nodes=2"], env=env) as sandbox:
+    async with await anyio.open_process([UNDERSTUDY, "sandbox", *flags.split()], env=env) as sandbox:
         try:
             printed = (await sandbox.stdout.receive()).decode()
             kubeconfig = Path(printed.splitlines()[0].removeprefix("export KUBECONFIG="))
-            assert len((await cluster.kubectl("get", "nodes", "-oname", kubeconfig=kubeconfig)).split()) == 2
-            assert len(processes_using(tmp_path)) == 5
+            await check(partial(cluster.kubectl, kubeconfig=kubeconfig))
+            assert len(processes_using(tmp_path)) == processes
         finally:
             sandbox.send_signal(ending)
         assert await sandbox.wait() == status
