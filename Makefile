@@ -30,7 +30,7 @@ bench: install
 e2e: install
 	$(BIN)/python -m deploy.e2e
 
-# Regenerates the chart's CRDs and the plain manifest.
+# Regenerates what deploy/ derives from the CRDs and the chart.
 manifests: install
 	$(BIN)/python -m deploy.render
 

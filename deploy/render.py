@@ -1,19 +1,25 @@
-"""Regenerates the chart's CRDs, and the plain manifest from the chart: `make manifests`."""
+"""Regenerates every file in deploy/ that is made from the CRDs or from the chart: `make manifests`."""
 
+import json
 import re
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
 
 import yaml
 
-from deploy import guard
+from deploy.generators import argocd, editors, guard, kustomize
 from understudy.controllers.api.crds import definitions
+from understudy.runtime.objects import Json
 from understudy.runtime.testing import tools
 
 DEPLOY = Path(__file__).parent
 CHART = DEPLOY / "chart"
 CRDS = CHART / "files" / "crds.yaml"
 MANIFEST = DEPLOY / "understudy.yaml"
+ARGO_CD = DEPLOY / "argocd" / "argocd-cm.yaml"
+KUSTOMIZE = DEPLOY / "kustomize"
+JSON_SCHEMA = DEPLOY / "schemas" / "understudy.json"
 HELM = "kubernetes-helm=4.2.0"
 NAMESPACE = "understudy-system"
 
@@ -40,10 +46,36 @@ def manifest() -> str:
     return _NOTICE + _NAMESPACE + re.sub(r"(?m)^(# Source: .*)?\n", "", objects)
 
 
+def _references() -> str:
+    references = kustomize.name_references(definitions())
+    return _NOTICE + yaml.safe_dump(references, sort_keys=False, default_flow_style=None, width=1000)
+
+
+def _json(document: Json) -> str:
+    """With a line for each definition, which is small and still fit for a diff."""
+
+    def member(key: str, value: object) -> str:
+        if key != "definitions" or not isinstance(value, dict):
+            return f"{json.dumps(key)}:{json.dumps(value, separators=(',', ':'))}"
+        return '"definitions":{\n' + ",\n".join(member(*each) for each in sorted(value.items())) + "\n}"
+
+    return "{\n" + ",\n".join(member(*each) for each in document.items()) + "\n}\n"
+
+
 def _output(*command: str | Path) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
+# The manifest comes after the CRDs, which the chart reads.
+FILES: dict[Path, Callable[[], str]] = {
+    CRDS: crds,
+    MANIFEST: manifest,
+    ARGO_CD: lambda: _NOTICE + argocd.config_map(definitions()),
+    KUSTOMIZE / "our-kinds" / "schema.json": lambda: _json(kustomize.schema(definitions())),
+    KUSTOMIZE / "our-kinds" / "references.yaml": _references,
+    JSON_SCHEMA: lambda: _json(editors.schema(definitions())),
+}
+
 if __name__ == "__main__":
-    CRDS.write_text(crds())
-    MANIFEST.write_text(manifest())
+    for path, content in FILES.items():
+        path.write_text(content())

@@ -38,26 +38,31 @@ def misspelt_in_pod_spec(spec: Any, path: Path) -> list[Problem]:
 
 @cache
 def _pod_spec() -> schemas.Schema:
-    return schemas.Schema(_schema(PodSpec))
+    return schemas.Schema(model_schema(PodSpec))
 
 
 @cache
-def _schema(model: Any) -> Json:
+def model_schema(model: Any) -> Json:
     """Nothing is required, since a patch gives only what it changes."""
     if model in _JSON_TYPES:
         return {"type": _JSON_TYPES[model]}
     members = [member for member in get_args(model) if member is not type(None)]
     if get_origin(model) is list:
-        return {"type": "array", "items": _schema(members[0])}
+        return {"type": "array", "items": model_schema(members[0])}
     if len(members) == 1:
-        return _schema(members[0])
+        return model_schema(members[0])
     if members:
         return {"type": [_JSON_TYPES[member] for member in members]}
     if not hasattr(model, "__struct_fields__"):  # a time, or free-form JSON
         return {}
-    fields = {name: _schema(hint) for name, hint in get_type_hints(model, localns=_QUANTITIES).items()}
+    fields = {name: model_schema(hint) for name, hint in get_type_hints(model, localns=_QUANTITIES).items()}
     fields |= _WITHDRAWN if model is PodSpec else {}
-    return {"type": "object", "properties": fields, "patternProperties": _PATCH_DIRECTIVES}
+    return {
+        "title": model.__name__,
+        "type": "object",
+        "properties": fields,
+        "patternProperties": _PATCH_DIRECTIVES,
+    }
 
 
 def _templates(group: RoleBasedGroup) -> Iterator[tuple[Path, dict[str, Any]]]:

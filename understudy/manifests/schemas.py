@@ -54,7 +54,7 @@ class Checked(NamedTuple):
 
 class Schema:
     def __init__(self, openapi: Json) -> None:
-        self._schema = _as_json_schema(openapi)
+        self._schema = as_json_schema(openapi)
         self._validator = jsonschema_rs.Draft7Validator(self._schema, keywords={LIST_KEYS: _UniqueKeys})
 
     def check(self, value: Any, path: Path = ()) -> Checked:
@@ -81,12 +81,12 @@ def of_kind(kind: str) -> Schema:
     return Schema(schema | {"required": ["metadata", *schema.get("required", ())]})
 
 
-def _as_json_schema(openapi: Json) -> Json:
+def as_json_schema(openapi: Json) -> Json:
     schema = dict(openapi)
     for keyword in schema.keys() & {"items", "additionalProperties"}:
-        schema[keyword] = _as_json_schema(schema[keyword])
+        schema[keyword] = as_json_schema(schema[keyword])
     if "properties" in schema:
-        schema["properties"] = {name: _as_json_schema(each) for name, each in schema["properties"].items()}
+        schema["properties"] = {name: as_json_schema(each) for name, each in schema["properties"].items()}
         schema["additionalProperties"] = False
     if schema.get("x-kubernetes-int-or-string"):
         schema["type"] = ["integer", "string"]

@@ -82,6 +82,7 @@ spec:
                       type: string
                       maxLength: 63
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      description: Unique in the group, and part of its pods' names.
                     replicas:
                       type: integer
                       minimum: 0
@@ -127,6 +128,8 @@ spec:
                               description: A strategic merge patch over that template.
                           required:
                           - name
+                          description: A template from roleTemplates, in place of
+                            `template`.
                       x-kubernetes-validations:
                       - rule: has(self.template) != has(self.templateRef)
                         message: set exactly one of template and templateRef
@@ -151,6 +154,8 @@ spec:
                               description: A strategic merge patch over that template.
                           required:
                           - name
+                          description: A template from roleTemplates, in place of
+                            `template`.
                         size:
                           type: integer
                           minimum: 1
@@ -203,6 +208,7 @@ spec:
                               type: integer
                               minimum: 0
                               maximum: 2147483647
+                              description: The longest that the wait grows.
                               default: 600
                           x-kubernetes-validations:
                           - rule: self.maxDelaySeconds >= self.baseDelaySeconds
@@ -224,6 +230,8 @@ spec:
                                 type: string
                                 maxLength: 63
                                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                                description: Unique in the role, and part of its pods'
+                                  names.
                               template:
                                 type: object
                                 x-kubernetes-preserve-unknown-fields: true
@@ -258,6 +266,7 @@ spec:
                           x-kubernetes-list-type: map
                           x-kubernetes-list-map-keys:
                           - name
+                          description: The kinds of pod that make up an instance.
                         restartPolicy:
                           type: string
                           enum:
@@ -288,6 +297,7 @@ spec:
                               type: integer
                               minimum: 0
                               maximum: 2147483647
+                              description: The longest that the wait grows.
                               default: 600
                           x-kubernetes-validations:
                           - rule: self.maxDelaySeconds >= self.baseDelaySeconds
@@ -301,6 +311,7 @@ spec:
                           type: string
                           enum:
                           - RollingUpdate
+                          description: There is only RollingUpdate.
                           default: RollingUpdate
                         rollingUpdate:
                           type: object
@@ -321,6 +332,8 @@ spec:
                               maximum: 2147483647
                               maxLength: 5
                               pattern: ^[0-9]+%$
+                              description: How far below replicas a rollout may go.
+                                A percentage rounds up, or down if there is a surge.
                               default: 1
                             maxSurge:
                               x-kubernetes-int-or-string: true
@@ -328,6 +341,8 @@ spec:
                               maximum: 2147483647
                               maxLength: 5
                               pattern: ^[0-9]+%$
+                              description: Extra instances during a rollout. A percentage
+                                rounds up.
                             partition:
                               x-kubernetes-int-or-string: true
                               minimum: 0
@@ -339,6 +354,8 @@ spec:
                                 fixed.
                             paused:
                               type: boolean
+                              description: Holds this role's rollout. Healing and
+                                scaling go on.
                             inPlaceUpdateStrategy:
                               type: object
                               properties:
@@ -348,6 +365,8 @@ spec:
                                   maximum: 2147483647
                                   description: How long a pod is held unready before
                                     its images are changed.
+                              description: Settings for updates that keep the pod.
+                      description: How instances move to a changed template.
                     minReadySeconds:
                       type: integer
                       minimum: 0
@@ -371,21 +390,29 @@ spec:
                             type: integer
                             minimum: 1
                             maximum: 65535
+                            description: The port on the role's Service.
                           name:
                             type: string
+                            description: Its name on the Service and in the discovery
+                              file.
                           protocol:
                             type: string
                             enum:
                             - SCTP
                             - TCP
                             - UDP
+                            description: The transport protocol.
                             default: TCP
                           targetPort:
                             x-kubernetes-int-or-string: true
+                            description: The number or name of the pods' port. By
+                              default the same as `port`.
                           appProtocol:
                             type: string
+                            description: The application protocol, copied to the Service.
                           nodePort:
                             type: integer
+                            description: Ignored, since the Service is headless.
                         required:
                         - port
                       maxItems: 64
@@ -416,6 +443,8 @@ spec:
                         required:
                         - profileName
                       maxItems: 16
+                      description: The profiles whose containers and volumes the pods
+                        get.
                     instanceTopologyConstraint:
                       type: object
                       description: Keeps the pods of each instance in one domain,
@@ -455,6 +484,8 @@ spec:
                           type: object
                           additionalProperties:
                             type: string
+                          description: Added to the adapter.
+                      description: Lets an autoscaler set this role's replicas.
                   required:
                   - name
                   x-kubernetes-validations:
@@ -467,6 +498,7 @@ spec:
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys:
                 - name
+                description: The parts of the workload.
               roleTemplates:
                 type: array
                 items:
@@ -477,9 +509,11 @@ spec:
                       type: string
                       maxLength: 63
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      description: What a templateRef calls it.
                     template:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
+                      description: A pod template.
                   required:
                   - name
                   - template
@@ -487,8 +521,10 @@ spec:
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys:
                 - name
+                description: Pod templates that roles share through templateRef.
             required:
             - roles
+            description: The roles, and their templates.
           status:
             type: object
             properties:
@@ -499,25 +535,33 @@ spec:
                   properties:
                     type:
                       type: string
+                      description: What the condition is about, such as Ready.
                     status:
                       type: string
+                      description: True, False or Unknown.
                     reason:
                       type: string
+                      description: Why, in one word for programs.
                     message:
                       type: string
+                      description: Why, for people.
                     lastTransitionTime:
                       type: string
                       format: date-time
+                      description: When `status` last changed.
                     observedGeneration:
                       type: integer
+                      description: The generation that this condition is about.
                   required:
                   - type
                   - status
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys:
                 - type
+                description: What holds of the object now, by type.
               observedGeneration:
                 type: integer
+                description: The generation that this status is about.
               observedSwitches:
                 type: object
                 additionalProperties:
@@ -535,13 +579,16 @@ spec:
                   properties:
                     name:
                       type: string
+                      description: The role's name.
                     replicas:
                       type: integer
                       description: Instances that exist, spares included.
                     readyReplicas:
                       type: integer
+                      description: Instances whose pods are all Ready.
                     updatedReplicas:
                       type: integer
+                      description: Instances that are on `revision`.
                     desiredReplicas:
                       type: integer
                       description: From the last accepted spec, or from the role's
@@ -656,6 +703,7 @@ spec:
                   - replicas
                   - readyReplicas
                   - updatedReplicas
+                description: The counts and revisions of each role.
               readyInstances:
                 type: string
                 description: Ready and desired instances by role, for `kubectl get`.
@@ -668,8 +716,10 @@ spec:
                   properties:
                     name:
                       type: string
+                      description: The instance's name.
                     role:
                       type: string
+                      description: The name of its role.
                     incarnation:
                       type: integer
                       description: Pods of a lower incarnation must go.
@@ -679,9 +729,12 @@ spec:
                         them from.'
                     restartCount:
                       type: integer
+                      description: Rebuilds in a row, which set the wait before the
+                        next.
                     lastRestartTime:
                       type: string
                       format: date-time
+                      description: When the last of them began.
                     absentUntil:
                       type: string
                       format: date-time
@@ -706,6 +759,7 @@ spec:
                     type: string
                 description: 'With in-place scheduling: the hostnames where each pod
                   or component was last Ready.'
+            description: How far the pods match the spec.
             default:
               observedGeneration: -1
         required:
@@ -788,6 +842,8 @@ spec:
                               type: string
                               maxLength: 63
                               pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                              description: Unique in the group, and part of its pods'
+                                names.
                             replicas:
                               type: integer
                               minimum: 0
@@ -835,6 +891,8 @@ spec:
                                         template.
                                   required:
                                   - name
+                                  description: A template from roleTemplates, in place
+                                    of `template`.
                               x-kubernetes-validations:
                               - rule: has(self.template) != has(self.templateRef)
                                 message: set exactly one of template and templateRef
@@ -860,6 +918,8 @@ spec:
                                         template.
                                   required:
                                   - name
+                                  description: A template from roleTemplates, in place
+                                    of `template`.
                                 size:
                                   type: integer
                                   minimum: 1
@@ -915,6 +975,7 @@ spec:
                                       type: integer
                                       minimum: 0
                                       maximum: 2147483647
+                                      description: The longest that the wait grows.
                                       default: 600
                                   x-kubernetes-validations:
                                   - rule: self.maxDelaySeconds >= self.baseDelaySeconds
@@ -936,6 +997,8 @@ spec:
                                         type: string
                                         maxLength: 63
                                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                                        description: Unique in the role, and part
+                                          of its pods' names.
                                       template:
                                         type: object
                                         x-kubernetes-preserve-unknown-fields: true
@@ -972,6 +1035,7 @@ spec:
                                   x-kubernetes-list-type: map
                                   x-kubernetes-list-map-keys:
                                   - name
+                                  description: The kinds of pod that make up an instance.
                                 restartPolicy:
                                   type: string
                                   enum:
@@ -1003,6 +1067,7 @@ spec:
                                       type: integer
                                       minimum: 0
                                       maximum: 2147483647
+                                      description: The longest that the wait grows.
                                       default: 600
                                   x-kubernetes-validations:
                                   - rule: self.maxDelaySeconds >= self.baseDelaySeconds
@@ -1016,6 +1081,7 @@ spec:
                                   type: string
                                   enum:
                                   - RollingUpdate
+                                  description: There is only RollingUpdate.
                                   default: RollingUpdate
                                 rollingUpdate:
                                   type: object
@@ -1036,6 +1102,9 @@ spec:
                                       maximum: 2147483647
                                       maxLength: 5
                                       pattern: ^[0-9]+%$
+                                      description: How far below replicas a rollout
+                                        may go. A percentage rounds up, or down if
+                                        there is a surge.
                                       default: 1
                                     maxSurge:
                                       x-kubernetes-int-or-string: true
@@ -1043,6 +1112,8 @@ spec:
                                       maximum: 2147483647
                                       maxLength: 5
                                       pattern: ^[0-9]+%$
+                                      description: Extra instances during a rollout.
+                                        A percentage rounds up.
                                     partition:
                                       x-kubernetes-int-or-string: true
                                       minimum: 0
@@ -1054,6 +1125,8 @@ spec:
                                         of the others stays fixed.
                                     paused:
                                       type: boolean
+                                      description: Holds this role's rollout. Healing
+                                        and scaling go on.
                                     inPlaceUpdateStrategy:
                                       type: object
                                       properties:
@@ -1063,6 +1136,9 @@ spec:
                                           maximum: 2147483647
                                           description: How long a pod is held unready
                                             before its images are changed.
+                                      description: Settings for updates that keep
+                                        the pod.
+                              description: How instances move to a changed template.
                             minReadySeconds:
                               type: integer
                               minimum: 0
@@ -1086,21 +1162,30 @@ spec:
                                     type: integer
                                     minimum: 1
                                     maximum: 65535
+                                    description: The port on the role's Service.
                                   name:
                                     type: string
+                                    description: Its name on the Service and in the
+                                      discovery file.
                                   protocol:
                                     type: string
                                     enum:
                                     - SCTP
                                     - TCP
                                     - UDP
+                                    description: The transport protocol.
                                     default: TCP
                                   targetPort:
                                     x-kubernetes-int-or-string: true
+                                    description: The number or name of the pods' port.
+                                      By default the same as `port`.
                                   appProtocol:
                                     type: string
+                                    description: The application protocol, copied
+                                      to the Service.
                                   nodePort:
                                     type: integer
+                                    description: Ignored, since the Service is headless.
                                 required:
                                 - port
                               maxItems: 64
@@ -1133,6 +1218,8 @@ spec:
                                 required:
                                 - profileName
                               maxItems: 16
+                              description: The profiles whose containers and volumes
+                                the pods get.
                             instanceTopologyConstraint:
                               type: object
                               description: Keeps the pods of each instance in one
@@ -1173,6 +1260,8 @@ spec:
                                   type: object
                                   additionalProperties:
                                     type: string
+                                  description: Added to the adapter.
+                              description: Lets an autoscaler set this role's replicas.
                           required:
                           - name
                           x-kubernetes-validations:
@@ -1186,6 +1275,7 @@ spec:
                         x-kubernetes-list-type: map
                         x-kubernetes-list-map-keys:
                         - name
+                        description: The parts of the workload.
                       roleTemplates:
                         type: array
                         items:
@@ -1197,9 +1287,11 @@ spec:
                               type: string
                               maxLength: 63
                               pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                              description: What a templateRef calls it.
                             template:
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
+                              description: A pod template.
                           required:
                           - name
                           - template
@@ -1207,16 +1299,20 @@ spec:
                         x-kubernetes-list-type: map
                         x-kubernetes-list-map-keys:
                         - name
+                        description: Pod templates that roles share through templateRef.
                     required:
                     - roles
+                    description: The spec of each group.
                   labels:
                     type: object
                     additionalProperties:
                       type: string
+                    description: Added to each group.
                   annotations:
                     type: object
                     additionalProperties:
                       type: string
+                    description: Added to each group.
                   metadata:
                     type: object
                     properties:
@@ -1224,14 +1320,17 @@ spec:
                         type: object
                         additionalProperties:
                           type: string
+                        description: Added to each group.
                       annotations:
                         type: object
                         additionalProperties:
                           type: string
+                        description: Added to each group.
                     description: Another place for labels and annotations. Those written
                       directly in the template win.
                 required:
                 - spec
+                description: What each group is made from.
               replicas:
                 type: integer
                 minimum: 0
@@ -1250,8 +1349,10 @@ spec:
                     description: How many groups may be updating or unready at once.
                       A share rounds down, and the least is one.
                     default: 1
+                description: How groups move to a changed template.
             required:
             - groupTemplate
+            description: The group to copy, and how many times.
           status:
             type: object
             properties:
@@ -1262,31 +1363,42 @@ spec:
                   properties:
                     type:
                       type: string
+                      description: What the condition is about, such as Ready.
                     status:
                       type: string
+                      description: True, False or Unknown.
                     reason:
                       type: string
+                      description: Why, in one word for programs.
                     message:
                       type: string
+                      description: Why, for people.
                     lastTransitionTime:
                       type: string
                       format: date-time
+                      description: When `status` last changed.
                     observedGeneration:
                       type: integer
+                      description: The generation that this condition is about.
                   required:
                   - type
                   - status
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys:
                 - type
+                description: What holds of the object now, by type.
               observedGeneration:
                 type: integer
+                description: The generation that this status is about.
               replicas:
                 type: integer
+                description: Groups that exist.
               readyReplicas:
                 type: integer
+                description: Groups that are Ready.
               updatedReplicas:
                 type: integer
+                description: Groups that are on the present template.
               trial:
                 type: object
                 description: A template that has yet to serve, in a set where another
@@ -1321,6 +1433,7 @@ spec:
                   type: string
                 description: The annotations that pause, suspend or restart the set,
                   as they were for this status.
+            description: How far the groups match the spec.
             default:
               observedGeneration: -1
         required:
@@ -1392,9 +1505,11 @@ spec:
                   role:
                     type: string
                     minLength: 1
+                    description: The name of one of its roles.
                 required:
                 - name
                 - role
+                description: The role to scale.
               replicas:
                 type: integer
                 minimum: 0
@@ -1403,6 +1518,7 @@ spec:
                   and wins over them from then on.
             required:
             - scaleTargetRef
+            description: Which role to scale, and to what size.
           status:
             type: object
             properties:
@@ -1413,25 +1529,33 @@ spec:
                   properties:
                     type:
                       type: string
+                      description: What the condition is about, such as Ready.
                     status:
                       type: string
+                      description: True, False or Unknown.
                     reason:
                       type: string
+                      description: Why, in one word for programs.
                     message:
                       type: string
+                      description: Why, for people.
                     lastTransitionTime:
                       type: string
                       format: date-time
+                      description: When `status` last changed.
                     observedGeneration:
                       type: integer
+                      description: The generation that this condition is about.
                   required:
                   - type
                   - status
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys:
                 - type
+                description: What holds of the object now, by type.
               observedGeneration:
                 type: integer
+                description: The generation that this status is about.
               phase:
                 type: string
                 description: Bound or NotBound.
@@ -1441,15 +1565,18 @@ spec:
                   extras.
               readyReplicas:
                 type: integer
+                description: The ready ones among those instances.
               selector:
                 type: string
                 description: Selects one pod of each of those instances.
               lastScaleTime:
                 type: string
                 format: date-time
+                description: When the adapter's spec last changed while it was bound.
               overriddenReplicas:
                 type: integer
                 description: The role's own replicas, which the adapter wins over.
+            description: The role's size as it is.
         required:
         - spec
     subresources:
@@ -1519,12 +1646,14 @@ spec:
                     name:
                       type: string
                       minLength: 1
+                      description: Unique in the policy.
                     roles:
                       type: array
                       items:
                         type: string
                       minItems: 1
                       maxItems: 64
+                      description: The names of the roles to keep in step.
                     strategy:
                       type: object
                       properties:
@@ -1557,6 +1686,7 @@ spec:
                               type: boolean
                               description: The roles share one revision, and roll
                                 so that no request has to pair two.
+                          description: Keeps the roles' rollouts in step.
                         scaling:
                           type: object
                           properties:
@@ -1575,6 +1705,7 @@ spec:
                               - OrderScheduled
                               description: What a batch of instances must reach before
                                 the next is created.
+                          description: Keeps the roles in step as they grow.
                         scheduling:
                           type: object
                           properties:
@@ -1621,6 +1752,8 @@ spec:
                                     node labels and need no topology object.
                               required:
                               - pack
+                          description: Places the roles' pods together.
+                      description: In what they are kept in step.
                   required:
                   - name
                   - roles
@@ -1630,8 +1763,10 @@ spec:
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys:
                 - name
+                description: The rules, each for some of the group's roles.
             required:
             - policies
+            description: The rules for the group.
           status:
             type: object
             properties:
@@ -1642,25 +1777,34 @@ spec:
                   properties:
                     type:
                       type: string
+                      description: What the condition is about, such as Ready.
                     status:
                       type: string
+                      description: True, False or Unknown.
                     reason:
                       type: string
+                      description: Why, in one word for programs.
                     message:
                       type: string
+                      description: Why, for people.
                     lastTransitionTime:
                       type: string
                       format: date-time
+                      description: When `status` last changed.
                     observedGeneration:
                       type: integer
+                      description: The generation that this condition is about.
                   required:
                   - type
                   - status
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys:
                 - type
+                description: What holds of the object now, by type.
               observedGeneration:
                 type: integer
+                description: The generation that this status is about.
+            description: Whether they apply to it.
         required:
         - spec
     subresources:
@@ -1715,16 +1859,19 @@ spec:
                 items:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
+                description: Added to each pod's init containers.
               containers:
                 type: array
                 items:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
+                description: Added to each pod's containers.
               volumes:
                 type: array
                 items:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
+                description: Added to each pod's volumes.
               updateStrategy:
                 type: string
                 enum:
@@ -1733,6 +1880,7 @@ spec:
                 description: NoUpdate gives a change only to pods created later. RollingUpdate
                   rolls it out.
                 default: NoUpdate
+            description: What the pods get.
     additionalPrinterColumns:
     - name: Strategy
       type: string
@@ -1778,6 +1926,7 @@ spec:
             properties:
               paused:
                 type: boolean
+                description: Starts no further pod.
               policies:
                 type: object
                 properties:
@@ -1810,6 +1959,7 @@ spec:
                     maximum: 2147483647
                     description: The warmup and its pods are deleted this long after
                       it ends.
+                description: Limits on pace, retries and time.
               targetNodes:
                 type: object
                 properties:
@@ -1822,6 +1972,7 @@ spec:
                           type: string
                           minLength: 1
                         minItems: 1
+                        description: The images to pull.
                       pullSecrets:
                         type: array
                         items:
@@ -1830,14 +1981,17 @@ spec:
                             name:
                               type: string
                               minLength: 1
+                              description: A Secret in the warmup's namespace.
                           required:
                           - name
+                        description: The credentials to pull them with.
                       serviceAccountName:
                         type: string
                         description: A service account whose pull secrets to use.
                           It is ignored on a node that has a customized action.
                     required:
                     - images
+                    description: Pulls images onto each node.
                   customizedAction:
                     type: object
                     properties:
@@ -1847,35 +2001,43 @@ spec:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         minItems: 1
+                        description: Each must exit with 0 for the node to count as
+                          warm.
                       volumes:
                         type: array
                         items:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
+                        description: The volumes that they can mount.
                     required:
                     - containers
+                    description: Runs containers once on each node.
                   nodeNames:
                     type: array
                     items:
                       type: string
                       minLength: 1
                     minItems: 1
+                    description: The nodes, by name.
                   nodeSelector:
                     type: object
                     additionalProperties:
                       type: string
                     minProperties: 1
+                    description: The labels that a node must have.
                 x-kubernetes-validations:
                 - rule: has(self.imagePreload) || has(self.customizedAction)
                   message: set imagePreload, customizedAction or both
                 - rule: has(self.nodeNames) != has(self.nodeSelector)
                   message: set exactly one of nodeNames and nodeSelector
+                description: Warms nodes that are chosen by name or by label.
               targetRoleBasedGroup:
                 type: object
                 properties:
                   name:
                     type: string
                     minLength: 1
+                    description: A RoleBasedGroup in the same namespace.
                   roles:
                     type: object
                     additionalProperties:
@@ -1890,6 +2052,7 @@ spec:
                                 type: string
                                 minLength: 1
                               minItems: 1
+                              description: The images to pull.
                             pullSecrets:
                               type: array
                               items:
@@ -1898,8 +2061,10 @@ spec:
                                   name:
                                     type: string
                                     minLength: 1
+                                    description: A Secret in the warmup's namespace.
                                 required:
                                 - name
+                              description: The credentials to pull them with.
                             serviceAccountName:
                               type: string
                               description: A service account whose pull secrets to
@@ -1907,6 +2072,7 @@ spec:
                                 action.
                           required:
                           - images
+                          description: Pulls images onto each node.
                         customizedAction:
                           type: object
                           properties:
@@ -1916,13 +2082,17 @@ spec:
                                 type: object
                                 x-kubernetes-preserve-unknown-fields: true
                               minItems: 1
+                              description: Each must exit with 0 for the node to count
+                                as warm.
                             volumes:
                               type: array
                               items:
                                 type: object
                                 x-kubernetes-preserve-unknown-fields: true
+                              description: The volumes that they can mount.
                           required:
                           - containers
+                          description: Runs containers once on each node.
                       x-kubernetes-validations:
                       - rule: has(self.imagePreload) || has(self.customizedAction)
                         message: set imagePreload, customizedAction or both
@@ -1932,14 +2102,17 @@ spec:
                 required:
                 - name
                 - roles
+                description: Warms the nodes that host a group's pods.
               tolerations:
                 type: array
                 items:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
+                description: Given to the warmup's pods.
             x-kubernetes-validations:
             - rule: has(self.targetNodes) != has(self.targetRoleBasedGroup)
               message: set exactly one of targetNodes and targetRoleBasedGroup
+            description: Which nodes to warm, and how.
           status:
             type: object
             properties:
@@ -1950,42 +2123,56 @@ spec:
                   properties:
                     type:
                       type: string
+                      description: What the condition is about, such as Ready.
                     status:
                       type: string
+                      description: True, False or Unknown.
                     reason:
                       type: string
+                      description: Why, in one word for programs.
                     message:
                       type: string
+                      description: Why, for people.
                     lastTransitionTime:
                       type: string
                       format: date-time
+                      description: When `status` last changed.
                     observedGeneration:
                       type: integer
+                      description: The generation that this condition is about.
                   required:
                   - type
                   - status
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys:
                 - type
+                description: What holds of the object now, by type.
               observedGeneration:
                 type: integer
+                description: The generation that this status is about.
               phase:
                 type: string
                 description: Running, Paused, Completed or Failed.
               desired:
                 type: integer
+                description: Nodes to warm.
               active:
                 type: integer
+                description: Nodes that are being warmed.
               succeeded:
                 type: integer
+                description: Nodes that are warm.
               failed:
                 type: integer
+                description: Nodes that were given up.
               startTime:
                 type: string
                 format: date-time
+                description: When the first pod was created.
               completionTime:
                 type: string
                 format: date-time
+                description: When the warmup ended.
               nodes:
                 type: object
                 additionalProperties:
@@ -1999,17 +2186,21 @@ spec:
                         the node starts over.
                     succeeded:
                       type: boolean
+                      description: The node is warm.
                     failures:
                       type: integer
+                      description: Attempts that failed.
                     cause:
                       type: string
                       description: Why the last attempt failed.
                     retryAt:
                       type: string
                       format: date-time
+                      description: When the next attempt is due.
                   required:
                   - work
                 description: Only nodes on which an attempt has ended.
+            description: How many of them are warm.
         required:
         - spec
     subresources:
@@ -2073,23 +2264,32 @@ spec:
                 properties:
                   kind:
                     type: string
+                    description: Its kind, such as Deployment or RoleBasedGroup.
                   name:
                     type: string
+                    description: Its name, in the Surge's namespace.
                   uid:
                     type: string
+                    description: Its UID, which tells it from a later one of that
+                      name.
                   apiVersion:
                     type: string
+                    description: The API version of its kind.
                 required:
                 - kind
                 - name
                 - uid
+                description: What the pod belongs to.
               pod:
                 type: object
                 properties:
                   name:
                     type: string
+                    description: Its name, in the Surge's namespace.
                   uid:
                     type: string
+                    description: Its UID, which tells it from a later pod of that
+                      name.
                 required:
                 - name
                 - uid
@@ -2097,11 +2297,13 @@ spec:
                   first pod on the node.
               node:
                 type: string
+                description: The node that the pod is to leave.
               signal:
                 type: string
                 description: 'What was seen first: Cordon, Taint or Eviction.'
               role:
                 type: string
+                description: For a group, the instance's role.
               instance:
                 type: string
                 description: The name of the group's instance, as its pods' labels
@@ -2113,7 +2315,8 @@ spec:
                   only where that can change the outcome.
               evictedBy:
                 type: string
-                description: NodeTerminationHandler, if that made the attempt.
+                description: 'If the termination handler made it: SpotInterruption
+                  from this node, or else NodeTerminationHandler.'
               evictionProof:
                 type: string
                 description: Signed by the webhook if the attempt is known to have
@@ -2132,6 +2335,7 @@ spec:
             x-kubernetes-validations:
             - rule: self.workload == oldSelf.workload && self.pod == oldSelf.pod
               message: workload and pod cannot change
+            description: Which pod is to leave, as the operator recorded it.
           status:
             type: object
             properties:
@@ -2142,29 +2346,40 @@ spec:
                   properties:
                     type:
                       type: string
+                      description: What the condition is about, such as Ready.
                     status:
                       type: string
+                      description: True, False or Unknown.
                     reason:
                       type: string
+                      description: Why, in one word for programs.
                     message:
                       type: string
+                      description: Why, for people.
                     lastTransitionTime:
                       type: string
                       format: date-time
+                      description: When `status` last changed.
                     observedGeneration:
                       type: integer
+                      description: The generation that this condition is about.
                   required:
                   - type
                   - status
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys:
                 - type
+                description: What holds of the object now, by type.
               phase:
                 type: string
+                description: Pending, Surging, Released, Moving or Returning, and
+                  in the end Completed, Undone or Refused.
               reason:
                 type: string
+                description: Why it is in that phase, in one word for programs.
               message:
                 type: string
+                description: Why it is in that phase, for people.
               phaseTime:
                 type: string
                 format: date-time
@@ -2203,6 +2418,8 @@ spec:
                 description: As of the last change of phase or reason.
               replicas:
                 type: integer
+                description: Always 0. The scale subresource needs it.
+            description: How far its replacement has come.
         required:
         - spec
     subresources:

@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 import yaml
 
-from deploy import guard
+from deploy.generators import guard
 from deploy.render import CHART, CRDS, DEPLOY, NAMESPACE
 from tests.integration.deploy.installs import group
 from tests.support import budget, deployment, drains, eventually, names, uids

@@ -7,8 +7,8 @@ import tomllib
 import pytest
 import yaml
 
-from deploy import guard
 from deploy import render as generated
+from deploy.generators import guard
 from tests.support.chart import EVERY_OPTION, HelmFailed, container, helm, of_kind, only, render
 from understudy.commands import release, run
 from understudy.controllers.api.crds import definitions
@@ -32,8 +32,8 @@ def rules_for(objects, resource):
 
 
 def test_generated_files_match_their_sources(defaults):
-    assert generated.CRDS.read_text() == generated.crds(), "run: make manifests"
-    assert generated.MANIFEST.read_text() == generated.manifest(), "run: make manifests"
+    stale = [str(path) for path, content in generated.FILES.items() if path.read_text() != content()]
+    assert not stale, "run: make manifests"
     crds = of_kind(defaults, "CustomResourceDefinition")
     assert {crd["metadata"]["name"]: crd["spec"] for crd in crds} == {
         crd["metadata"]["name"]: crd["spec"] for crd in definitions()

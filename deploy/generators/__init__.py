@@ -1,0 +1,1 @@
+"""What `make manifests` derives from the CRDs, with a module for each tool that reads it."""
