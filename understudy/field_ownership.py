@@ -1,7 +1,11 @@
-"""Gives the fields that a command has written in a group's spec back to whoever applies its manifest.
+"""Keeps the commands from fighting whoever applies an object's manifest.
 
-Otherwise their next server-side apply would conflict with us, and would keep what we added.
+A field that a command has written in a group's spec is given back to them. Otherwise their next server-side
+apply would conflict with us, and would keep what we added.
 """
+
+from collections.abc import Iterable
+from contextlib import suppress
 
 import msgspec
 
@@ -11,6 +15,7 @@ from understudy.runtime.kube.client import Client
 from understudy.runtime.objects import Json, Key, Meta, Object
 
 _ATTEMPTS = 20
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 class _ManagedMeta(Meta, frozen=True):
@@ -31,6 +36,26 @@ async def applier_of_spec(client: Client, key: Key) -> Json | None:
     return max(appliers, key=lambda each: len(msgspec.json.encode(each["fieldsV1"]["f:spec"])), default=None)
 
 
+async def declarer_of(client: Client, obj: Object, *path: str) -> str | None:
+    """Who applies a manifest that has this field, and so would undo a change of it."""
+    meta = (await client.document(obj.resource, obj.key))["metadata"]
+    for entry in meta.get("managedFields", ()):
+        if entry["operation"] == "Apply" and _has(entry["fieldsV1"], (f"f:{key}" for key in path)):
+            return str(entry["manager"])
+    with suppress(KeyError, msgspec.DecodeError):
+        if _has(msgspec.json.decode(meta["annotations"][_LAST_APPLIED]), path):
+            return "the next apply"
+    return None
+
+
+def _has(document: object, path: Iterable[str]) -> bool:
+    for key in path:
+        if not isinstance(document, dict) or key not in document:
+            return False
+        document = document[key]
+    return True
+
+
 async def hand_over(client: Client, key: Key, applier: Json | None) -> None:
     """Without an applier the fields get no owner, which conflicts with nobody."""
     for attempt in range(1, _ATTEMPTS + 1):
@@ -46,16 +71,20 @@ async def hand_over(client: Client, key: Key, applier: Json | None) -> None:
 
 
 def _handed_over(entries: list[Json], manager: str, applier: Json | None) -> list[Json]:
-    others = [each for each in entries if each["manager"] != manager]
-    if applier is None:
-        return others or [{}]  # the server ignores an empty list
     fields: Json = {}
     kept = []
     for entry in entries:
-        if entry["manager"] == manager or _identity(entry) == _identity(applier):
+        if entry["manager"] == manager:
+            # A pause stays ours, or the next apply would end it.
+            rest = dict(entry["fieldsV1"])
+            fields = _union(fields, {"f:spec": rest.pop("f:spec", {})})
+            kept += [entry | {"fieldsV1": rest}] if rest else []
+        elif applier and _identity(entry) == _identity(applier):
             fields = _union(fields, entry["fieldsV1"])
         else:
             kept.append(entry)
+    if applier is None:
+        return kept or [{}]  # the server ignores an empty list
     return [*kept, applier | {"fieldsV1": fields}]
 
 

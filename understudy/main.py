@@ -15,7 +15,10 @@ COMMANDS = {
     "run": "run the operator",
     "crds": "print the CustomResourceDefinitions",
     "status": "show groups as a tree of roles, instances and pods",
-    "rollout": "follow, list or undo a group's rollouts",
+    "rollout": "follow, compare, pause or undo rollouts, or restart pods",
+    "suspend": "stop every pod of a group or set, in order",
+    "resume": "start a suspended group or set again, at the sizes that it had",
+    "logs": "print the merged logs of a group's or set's pods",
     "drain-plan": "say what draining nodes would do to each pod",
     "release": "undo every surge, and remove Understudy's finalizers and budgets",
     "validate": "check manifests offline",
@@ -24,7 +27,17 @@ COMMANDS = {
     "sandbox": "keep a local cluster up, and print its kubeconfig",
 }
 # Their values are the user's own words, so one may equal a command's name.
-_NAMING_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig", "-f", "--filename")
+_NAMING_FLAGS = (
+    "-n",
+    "--namespace",
+    "--context",
+    "--kubeconfig",
+    "-f",
+    "--filename",
+    "--role",
+    "-c",
+    "--container",
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -9,17 +9,18 @@ from typing import NamedTuple
 import msgspec
 import yaml
 
-from understudy import field_ownership
-from understudy.controllers.api import labels
+from understudy import field_ownership, targets
+from understudy.controllers.api import controls, labels
 from understudy.controllers.api.core import ControllerRevision
 from understudy.controllers.api.group import GroupSpec, Role, RoleBasedGroup
-from understudy.controllers.api.group_status import READY, ROLLING_UPDATE, STALLED
+from understudy.controllers.api.group_status import READY, ROLLING_UPDATE, STALLED, GroupStatus
 from understudy.controllers.rbg.template.blueprint import Blueprint
 from understudy.controllers.rbg.template.revisions import restore, stored_spec
 from understudy.printing import side_by_side
 from understudy.runtime.errors import SetupError
 from understudy.runtime.kube.client import Client
-from understudy.runtime.objects import Json, Key
+from understudy.runtime.objects import Json
+from understudy.targets import Target
 
 
 class State(Enum):
@@ -40,33 +41,34 @@ class Revision(NamedTuple):
     is_current: bool
 
 
-async def get_group(client: Client, key: Key) -> RoleBasedGroup:
-    if (group := await client.get(RoleBasedGroup, key)) is None:
-        raise SetupError(f'there is no RoleBasedGroup "{key.name}" in namespace {key.namespace}')
-    return group
-
-
-def standing(group: RoleBasedGroup) -> tuple[State, str]:
-    status, name = group.status, group.metadata.name
-    if group.deleting:
+def standing(target: Target) -> tuple[State, str]:
+    status, name = target.status, target.metadata.name
+    if target.deleting:
         return State.STALLED, f"{name} is being deleted"
-    if not group.observed:
+    if not target.observed:
         return State.UNDER_WAY, f"Waiting for the operator to see the latest change to {name}"
     ready, rolling, stalled = map(status.condition, (READY, ROLLING_UPDATE, STALLED))
     if stalled and stalled.status == "True":
         return State.STALLED, f"{name} is stalled: {stalled.reason}: {stalled.message}"
-    revisions = "".join(f" | {line}" for line in side_by_side(status.revisions_side_by_side))
+    if ready and ready.reason == controls.STOPPED:
+        return State.DONE, f"{name} is suspended"
+    by_revision = status.revisions_side_by_side if isinstance(status, GroupStatus) else {}
+    revisions = "".join(f" | {line}" for line in side_by_side(by_revision))
     if ready is None or ready.status != "True":
         return (
             State.UNDER_WAY,
             f"Waiting for {name}: {ready.message if ready else 'no status yet'}{revisions}",
         )
+    paused = ", and paused" if controls.is_paused(target) else ""
+    if not isinstance(status, GroupStatus):
+        counts = f"{ready.message}, {status.updated_replicas} updated"
+        return State.DONE, f"{name} is {'ready' if paused else 'rolled out'}{paused}: {counts}"
     if rolling and rolling.status == "True" and rolling.reason != "Updating":
         updated = ", ".join(
             f"{r.name} {r.updated_replicas}/{r.desired_replicas}" for r in status.role_statuses
         )
         return State.DONE, f"{name} is ready. {rolling.message}; updated: {updated}{revisions}"
-    return State.DONE, f"{name} is rolled out: {status.ready_instances}"
+    return State.DONE, f"{name} is {'ready' if paused else 'rolled out'}{paused}: {status.ready_instances}"
 
 
 async def history(client: Client, group: RoleBasedGroup) -> list[Revision]:
@@ -130,13 +132,17 @@ def undo_target(group: RoleBasedGroup, revisions: Sequence[Revision], number: in
     if number is not None:
         revision = pick(revisions, number)
         return None if _is_same(revision.spec, group.spec) else revision
+    return _previous(group, revisions)
+
+
+def _previous(group: RoleBasedGroup, revisions: Sequence[Revision]) -> Revision:
     others = [revision for revision in reversed(revisions) if not _is_same(revision.spec, group.spec)]
     if others and revisions[-1].is_current:
         # Pausing is a revision too, and going back over only that would resume a bad release.
         others.sort(key=lambda revision: revision.pods == revisions[-1].pods)
     if others:
         return others[0]
-    raise SetupError(f"{group.metadata.name} has no earlier revision to go back to")
+    raise SetupError(f"{group.metadata.name} has no earlier revision")
 
 
 def _spec_after_undo(group: RoleBasedGroup, revision: Revision) -> Json:
@@ -166,12 +172,33 @@ def role_changes(group: RoleBasedGroup, revision: Revision) -> Iterator[str]:
 
 
 def undo_diff(group: RoleBasedGroup, revision: Revision) -> Iterator[str]:
+    then = msgspec.convert(_spec_after_undo(group, revision), GroupSpec)
+    return _diff(group.spec, "current", then, f"revision {revision.number}")
+
+
+async def diff(client: Client, target: Target, start: int | None, end: int | None) -> list[str]:
+    """By default, from what `undo` would go back to, to the spec. For a set, from a group that is behind."""
+    groups = await targets.groups_of(client, target)
+    if not isinstance(target, RoleBasedGroup):
+        if start or end or not groups:
+            raise SetupError("a set has no revisions of its own; name one of its groups")
+        template = targets.spec_of(target)
+        if behind := next((group for group in groups if group.spec != template), None):
+            return list(_diff(behind.spec, f"group {behind.metadata.name}", template, "template"))
+    group = groups[0]
+    revisions = await history(client, group)
+    old = pick(revisions, start or (end or 0) - 1) if start or end else _previous(group, revisions)
+    new = msgspec.convert(pick(revisions, end).spec, GroupSpec) if end else group.spec
+    title = f"revision {end}" if end else "current"
+    return list(_diff(msgspec.convert(old.spec, GroupSpec).unsized, f"revision {old.number}", new.unsized, title))
+
+
+def _diff(before: GroupSpec, first_title: str, after: GroupSpec, second_title: str) -> Iterator[str]:
     """A unified diff for each role and template. One diff of the whole would line up unrelated roles."""
-    now = _as_yaml(group.spec)
-    then = _as_yaml(msgspec.convert(_spec_after_undo(group, revision), GroupSpec))
-    for item in now | then:
-        titles = f"{item} (current)", f"{item} (revision {revision.number})"
-        yield from difflib.unified_diff(now.get(item, []), then.get(item, []), *titles, lineterm="")
+    old, new = _as_yaml(before), _as_yaml(after)
+    for item in old | new:
+        titles = f"{item} ({first_title})", f"{item} ({second_title})"
+        yield from difflib.unified_diff(old.get(item, []), new.get(item, []), *titles, lineterm="")
 
 
 def _as_yaml(spec: GroupSpec) -> dict[str, list[str]]:

@@ -2,8 +2,8 @@
 
 import ssl
 import tempfile
-from collections.abc import AsyncIterator, Callable, Generator
-from contextlib import ExitStack, asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator
+from contextlib import ExitStack, aclosing, asynccontextmanager
 from typing import TYPE_CHECKING, Any, Self
 from uuid import uuid4
 
@@ -11,8 +11,9 @@ import anyio
 import httpx
 import kr8s.asyncio
 
-from understudy.runtime.errors import NotLeader
+from understudy.runtime.errors import NotLeader, Unreachable, from_response
 from understudy.runtime.kube.kubeconfig import Cluster
+from understudy.runtime.kube.transport import Response
 
 if TYPE_CHECKING:
     from understudy.runtime.kube.credentials import Credentials, Pem
@@ -91,6 +92,19 @@ class Kr8sApi(kr8s.asyncio.Api):
         async with self.call_api("POST", version, url="selfsubjectreviews", json=review) as answer:
             return str(answer.json()["status"]["userInfo"]["username"])
 
+    async def log_lines(self, namespace: str, pod: str, **options: Any) -> AsyncGenerator[str, None]:
+        """kr8s's `Pod.logs`, with no time limit, and with the runtime's exceptions."""
+        source = kr8s.asyncio.objects.Pod({"metadata": {"name": pod, "namespace": namespace}}, api=self)
+        try:
+            async with aclosing(source.async_logs(timeout=None, **options)) as lines:
+                async for line in lines:
+                    yield line
+        except kr8s.ServerError as error:
+            assert error.response is not None
+            raise from_response(Response(error.response.status_code, error.response.content)) from error
+        except (httpx.HTTPError, kr8s.APITimeoutError) as error:
+            raise Unreachable(f"the log broke off: {error or type(error).__name__}") from error
+
     def unregister(self) -> None:
         for clients in self._instances.values():
             for key in [key for key, client in clients.items() if client is self]:
@@ -122,6 +136,7 @@ class _Transport(httpx.AsyncBaseTransport):
             proxy_tls = used.tls if used.proxy and used.proxy.scheme == "https" else None
             self._pools[used.tls] = httpx.AsyncHTTPTransport(
                 verify=used.tls,
+                limits=httpx.Limits(max_keepalive_connections=20),  # each stream holds a connection
                 proxy=httpx.Proxy(str(used.proxy), ssl_context=proxy_tls) if used.proxy else None,
             )
         headers = [*request.headers.raw, *((name.encode(), value.encode()) for name, value in used.headers)]

@@ -13,6 +13,12 @@ from understudy.runtime.host import flags
 if TYPE_CHECKING:
     from understudy.runtime.kube.client import Client
     from understudy.runtime.kube.http import HttpTransport
+    from understudy.targets import Target
+
+_KINDS = {
+    **dict.fromkeys(("rbg", "rolebasedgroup", "rolebasedgroups"), "rbg"),
+    **dict.fromkeys(("rbgs", "rolebasedgroupset", "rolebasedgroupsets"), "rbgs"),
+}
 
 
 class Connection(NamedTuple):
@@ -62,9 +68,48 @@ async def connect(args: argparse.Namespace) -> AsyncIterator[Connection]:
 
 def group_name(text: str) -> str:
     """Also takes what `kubectl get -o name` prints."""
-    kind, _, name = text.rpartition("/")
-    is_group = kind.lower().partition(".")[0] in ("rbg", "rolebasedgroup", "rolebasedgroups")
-    return flags.name(name if is_group else text)
+    kind, name = _kind_and_name(text)
+    return flags.name(text if kind == "rbgs" else name)
+
+
+def _kind_and_name(text: str) -> tuple[str, str]:
+    given, _, name = text.rpartition("/")
+    kind = _KINDS.get(given.lower().partition(".")[0], "")
+    return kind, flags.name(name if kind else text)
+
+
+def add_target(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "target",
+        type=_kind_and_name,
+        metavar="NAME",
+        help="a group or a set; rbg/NAME or rbgs/NAME says which",
+    )
+    add_namespace(parser)
+    add_connection(parser)
+
+
+async def find_target(
+    connection: Connection, args: argparse.Namespace, *, prefer_group: bool = False
+) -> "Target":
+    from understudy import targets
+    from understudy.runtime.objects import Key
+
+    kind, name = args.target
+    return await targets.find(
+        connection.client, Key(connection.namespace, name), kind, prefer_group=prefer_group
+    )
+
+
+def add_part(parser: argparse.ArgumentParser) -> None:
+    """An empty value is refused, since an unset shell variable must not come to mean "all"."""
+    parser.add_argument("--role", type=flags.name, metavar="ROLE", help="only this role")
+    parser.add_argument(
+        "--instance",
+        type=flags.name,
+        metavar="NAME",
+        help="only this instance; with --role, an ordinal will do",
+    )
 
 
 def duration(text: str) -> timedelta:

@@ -95,15 +95,16 @@ def follow_resumption(inputs: Inputs, plan: Plan, previous: Statuses) -> None:
     is_edited = bool(inputs.instances.pods) and any(
         role.revision != previous[role.name].revision for role in plan.roles if role.name in suspensions
     )
+    if waiting := waiting_releases(inputs, previous):
+        # Also in the last pass, or a set would take the group's being Ready for proof of the release.
+        plan.unready.append(f"the rollout of {', '.join(waiting)} goes on once the group serves again")
     if is_over or is_edited:
-        plan.wake_by(inputs.now if waiting_releases(inputs, previous) else None)
+        plan.wake_by(inputs.now if waiting else None)
         return
     plan.wake_by(ends)
     for place, role in enumerate(plan.roles):
         if suspension := suspensions.get(role.name):
             plan.roles[place] = replace(role, suspension=replace(suspension, resumed_at=to_datetime(began)))
-    if waiting := waiting_releases(inputs, previous):
-        plan.unready.append(f"the rollout of {', '.join(waiting)} goes on once the group serves again")
 
 
 def _wind_down(inputs: Inputs, plan: Plan, spec: Role, previous: RoleStatus, *, is_due: bool) -> None:

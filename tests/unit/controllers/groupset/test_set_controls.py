@@ -39,6 +39,15 @@ async def test_a_paused_set_updates_no_further_group_and_resumes_within_its_budg
     assert await most_down(fake) == 1 and images(fake) == ["engine:2"] * 3
 
 
+async def test_a_resumed_set_does_not_take_a_bad_release_for_proven(fake):
+    await running(fake, groupset(web(replicas=2)))
+    edit(fake, web("engine:never-ready", replicas=2))
+    for value in (None, "true", None):
+        annotate(fake, SUSPENDED, value)
+        await fake.advance(120)
+    assert sorted(images(fake)) == ["engine:1"] * 5 + ["engine:never-ready"]
+
+
 async def test_a_suspended_set_gives_autoscalers_nothing_to_measure_until_it_serves_again(fake):
     def selectors():
         return [bool(each["status"].get("selector")) for each in fake.list(ADAPTERS)]
