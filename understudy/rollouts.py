@@ -190,7 +190,9 @@ async def diff(client: Client, target: Target, start: int | None, end: int | Non
     old = pick(revisions, start or (end or 0) - 1) if start or end else _previous(group, revisions)
     new = msgspec.convert(pick(revisions, end).spec, GroupSpec) if end else group.spec
     title = f"revision {end}" if end else "current"
-    return list(_diff(msgspec.convert(old.spec, GroupSpec).unsized, f"revision {old.number}", new.unsized, title))
+    return list(
+        _diff(msgspec.convert(old.spec, GroupSpec).unsized, f"revision {old.number}", new.unsized, title)
+    )
 
 
 def _diff(before: GroupSpec, first_title: str, after: GroupSpec, second_title: str) -> Iterator[str]:

@@ -7,6 +7,7 @@ from tests.support.groups import GROUPS, role
 from tests.support.scaling import ADAPTERS, adapter, groupset
 from understudy import controlling, targets
 from understudy.controllers.api import controls
+from understudy.controllers.api.adapter import ScalingAdapter
 from understudy.runtime.errors import SetupError
 from understudy.targets import Part
 
@@ -61,9 +62,10 @@ async def test_a_name_that_a_group_and_a_set_share_must_come_with_its_kind(harne
 
 
 async def test_resume_leaves_a_size_that_a_manifest_sets(harness, fake):
-    fake.apply(adapter("own", role="a", replicas=3), manager="flux")
+    fake.create(adapter("own", role="a", replicas=3))
     await controlling.switch(harness.client, harness.group, controls.SUSPENDED, on=True)
     await fake.advance(30)
-    fake.apply(adapter("own", role="a", replicas=1), manager="flux")
+    stored = fake.get(ScalingAdapter, "own")
+    await harness.client.apply(stored, {"spec": {"replicas": 1}}, manager="flux")
     (note,) = await controlling.resume(harness.client, harness.group)
     assert "stays at 1" in note and fake.get(ADAPTERS, "own")["spec"]["replicas"] == 1
