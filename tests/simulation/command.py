@@ -82,6 +82,7 @@ def _try(only, themes, seed):
         violation = Violation("simulation-fails", "".join(traceback.format_exception(error)[-4:]), 0)
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+    gc.collect()  # a world is one large cycle, and is cheapest to free while it is in the processor's cache
     return seed, violation, time.process_time() - began
 
 
