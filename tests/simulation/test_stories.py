@@ -442,3 +442,38 @@ def test_a_role_that_is_scaled_in_as_it_becomes_stateful_loses_its_surplus():
         {"do": "release", "to": {"version": 2, "replicas": 1}},
         roles={"a": {"replicas": 3, "stateless": True, "unavailable": 0, "surge": 1}},
     )
+
+
+def test_an_old_matched_revision_gets_every_role_back_when_the_new_one_loses_a_role():
+    passes(
+        {"do": "release", "roles": "ab"},
+        {"do": "remove_node", "node": 1, "then_wait": 8},
+        {"do": "refuse", "target": "surges/status"},
+        {"do": "autoscale", "then_wait": 12},
+        {"do": "remove_node", "node": 3},
+        policy=MATCHING,
+        roles={"a": {"size": 2}, "c": {"unavailable": 0, "surge": 1}},
+        world={"nodes": 2, "gpus": 1, "start": 7},
+    )
+
+
+def test_a_router_whose_rule_is_removed_before_it_starts_gets_no_matched_revision():
+    passes(
+        {"do": "release", "roles": "b", "then_wait": 0.5},
+        {"do": "coordinate", "then_wait": 3},
+        {"do": "resize"},
+        policy=MATCHING,
+        roles={"a": {"size": 2}, "b": {"needs": "ac"}, "c": {}},
+        world={"lag": 0.7},
+        early=True,
+    )
+
+
+def test_a_pause_that_opens_the_gates_again_leaves_a_sets_batch_unspent():
+    passes(
+        {"do": "release", "roles": "a"},
+        {"do": "hold", "roles": "a"},
+        {"do": "resize_set"},
+        groups=3,
+        roles={"a": {"grace": 5}},
+    )

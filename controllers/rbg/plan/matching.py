@@ -75,10 +75,13 @@ class Match:
     def keep_revisions(self) -> None:
         """Tells each role which revisions must not lose their last instance."""
         roles = self._roles
-        is_over = any(role.previous.stable_revision == role.revision for role in roles)
+        is_over = any(role.previous.stable_revision == role.revision for role in roles) or all(
+            role.revision in self._trials[role].served
+            and role.index.everyone - role.updated <= role.ledger.leaving
+            for role in roles
+        )
         has_old = any(len(role.updated) < len(role.instances) for role in roles)
-        has_served = all(role.revision in self._trials[role].served for role in roles)
-        if not has_old and (is_over or has_served or not any(self._trials[role].fallback for role in roles)):
+        if not has_old and (is_over or not any(self._trials[role].fallback for role in roles)):
             for role in roles:
                 role.keeps_last = True
             return
@@ -170,6 +173,8 @@ class Match:
         best = self._fallback.get(role, "")
         if not needed or (best and all(best in self._served(other) for other in needed)):
             return best
+        if not role.blueprint.matched_roles and best not in self._served(role):
+            return self._trials[role].fallback  # it has left the rule, and can use any revision of theirs
         ready = set.intersection(*(other.index.ready_revisions() for other in needed))
         return "" if role.revision in ready else min(filter(role.blueprint_of, ready), default=best)
 

@@ -94,6 +94,9 @@ class Availability(Check):
             # Each matched revision in use keeps an instance, even where the role has no place for it.
             revisions = {each.matched for each in (new, *whole)}
             limit = max(limit, terms.replicas + (len(revisions) > 1), len(revisions) + spares)
+            is_alone = new.matched and all(each.matched != new.matched for each in whole)
+            if is_alone and new.release in role.served and role.wanted and new.release != role.wanted.release:
+                limit = max(limit, terms.replicas + max(1, terms.surge) + 1)
         limit += min(reliefs, max(1, terms.surge))
         if new.live and len(whole) >= limit and not self.judge.refusals.excuse("pods") > self.cluster.now:
             self.fail("2-too-many-extras", f"{new.name} joined {len(whole)} instances, where {limit} may be")
