@@ -24,7 +24,7 @@ async def check(client: Client, needed: Collection[Resource]) -> None:
         if runs_groups and UPSTREAM_ONLY not in missing:
             raise SetupError(
                 f"sgl-project/rbg is installed here (found the CRD {UPSTREAM_ONLY}), and two operators "
-                "would fight over the same groups; see docs/from-rbg.md"
+                "would fight over the same groups; take them over with `understudy adopt` (docs/from-rbg.md)"
             )
         missing = [resource for resource in missing if resource != UPSTREAM_ONLY]
         if not missing:

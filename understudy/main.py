@@ -21,6 +21,7 @@ COMMANDS = {
     "logs": "print the merged logs of a group's or set's pods",
     "drain-plan": "say what draining nodes would do to each pod",
     "release": "undo every surge, and remove Understudy's finalizers and budgets",
+    "adopt": "take a live cluster over from sgl-project/rbg, or give it back",
     "validate": "check manifests offline",
     "render": "print the objects that a group would get",
     "migrate": "convert v1alpha1 manifests to v1alpha2",

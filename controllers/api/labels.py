@@ -63,6 +63,9 @@ INCARNATION = OWN_PREFIX + "incarnation"
 INSTANCE_SIZE = OWN_PREFIX + "instance-size"
 """On a pod: how many pods its instance has when it is whole."""
 
+KEPT_FILE = OWN_PREFIX + "lists-deprecated-roles"
+"""On a discovery file from upstream's operator: it also serves roles that we do not run."""
+
 # Readiness gates.
 INSTANCE_READY_GATE = "InstancePodReady"
 IN_PLACE_READY_GATE = "InPlaceUpdateReady"

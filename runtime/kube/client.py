@@ -1,7 +1,7 @@
 """Typed requests. Each write is guarded by UID, and its answer goes straight into the cache."""
 
 import builtins
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, Protocol
 
@@ -88,20 +88,33 @@ class Client:
 
         Without `exact`, the server answers from its own cache, which is far quicker and may lag a little.
         """
-        selectors = listing.selecting(",".join(filter(None, (kind.selector, labels))), fields)
+        labels = ",".join(filter(None, (kind.selector, labels)))
+        found = []
+        async for raw in self.documents(kind.resource, namespace, labels=labels, fields=fields, exact=exact):
+            try:
+                found.append(_decode(kind, raw))
+            except errors.Undecodable as error:
+                broken = _decode(decoding.metadata_only(kind), raw)
+                self.passed_over[kind, broken.key] = broken, str(error)
+                log.warning("object passed over", why=str(error))
+        return found
+
+    async def documents(
+        self,
+        resource: Resource,
+        namespace: str = "",
+        *,
+        labels: str = "",
+        fields: str = "",
+        exact: bool = True,
+    ) -> AsyncIterator[msgspec.Raw]:
+        """As `list`, but each object comes whole and undecoded."""
+        selectors = listing.selecting(labels, fields)
         if not exact:
             selectors["resourceVersion"] = "0"
-        pages = listing.pages(self._gate, self._caller, kind.resource, namespace, selectors)
-        found = []
-        async for page in pages:
+        async for page in listing.pages(self._gate, self._caller, resource, namespace, selectors):
             for raw in page.items or ():
-                try:
-                    found.append(_decode(kind, raw))
-                except errors.Undecodable as error:
-                    broken = _decode(decoding.metadata_only(kind), raw)
-                    self.passed_over[kind, broken.key] = broken, str(error)
-                    log.warning("object passed over", why=str(error))
-        return found
+                yield raw
 
     async def read(self, path: str, resource: str) -> bytes:
         """GETs any path, such as discovery's, undecoded. `resource` labels it in the metrics."""

@@ -178,10 +178,15 @@ class Api:
     async def _discover(self) -> None:
         for root in ("/api", "/apis"):
             for group in (await self.request("GET", root, accept=_DISCOVERY))["items"]:
-                group_name, preferred = group["metadata"].get("name", ""), group["versions"][0]
-                api_version = f"{group_name}/{preferred['version']}".lstrip("/")
-                for served in preferred.get("resources", ()):
-                    kind, plural = served["responseKind"]["kind"], served["resource"]
+                group_name = group["metadata"].get("name", "")
+                # The preferred version is listed first, and a kind may be served only in another.
+                kinds = {
+                    served["resource"]: (version["version"], served)
+                    for version in reversed(group["versions"])
+                    for served in version.get("resources", ())
+                }
+                for plural, (version, served) in kinds.items():
+                    api_version, kind = f"{group_name}/{version}".lstrip("/"), served["responseKind"]["kind"]
                     resource = Resource(api_version, kind, plural, served["scope"] == "Namespaced")
                     for alias in (kind.lower(), plural):
                         self._resources.setdefault(alias, resource)

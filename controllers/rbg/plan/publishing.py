@@ -48,8 +48,12 @@ def published(accepted: Accepted, instances: GroupInstances, earlier: Published 
 
 def plan(inputs: Inputs, wanted: Published, plan: Plan) -> None:
     group, old_roles = inputs.group, wanted.needs.old_roles
-    plan.supports += (Write(Verb.KEEP, each) for each in wanted.objects)
-    kept = {(type(each), each.key) for each in wanted.objects}
+    objects, kept = wanted.objects, {(type(each), each.key) for each in wanted.objects}
+    file = None if inputs.accepted.is_latest else inputs.cache.get(ConfigMap, group.key)
+    if file and labels.KEPT_FILE in file.metadata.annotations:
+        objects = [each for each in objects if not isinstance(each, ConfigMap)]
+        kept.add((ConfigMap, group.key))
+    plan.supports += (Write(Verb.KEEP, each) for each in objects)
     unwanted: list[Object] = []
     for service in inputs.cache.owned(Service, group):
         role = service.metadata.labels.get(labels.ROLE_NAME, "")

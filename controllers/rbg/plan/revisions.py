@@ -49,13 +49,7 @@ class Revisions:
         # A deleted group of the same name may have left one behind.
         while self._cache.get(ControllerRevision, Key(namespace, f"{group}-{resolved.revision}-{number}")):
             number += 1
-        metadata = Meta(
-            name=f"{group}-{resolved.revision}-{number}",
-            namespace=namespace,
-            labels={labels.GROUP_NAME: group, labels.GROUP_REVISION: resolved.revision},
-            owner_references=(self._group.as_owner(),),
-        )
-        return ControllerRevision(metadata, number, resolved.encoded)
+        return revision_object(self._group, resolved, number)
 
     def obsolete(self, needed: Callable[[], Collection[tuple[str, str]]]) -> list[ControllerRevision]:
         """The oldest, except those that hold one of the `needed` roles and revisions."""
@@ -72,6 +66,17 @@ class Revisions:
             if (found := self._blueprints_in(stored).get(role)) and found.revision == revision:
                 return stored
         return None
+
+
+def revision_object(group: RoleBasedGroup, resolved: Resolved, number: int) -> ControllerRevision:
+    namespace, name = group.key
+    metadata = Meta(
+        name=f"{name}-{resolved.revision}-{number}",
+        namespace=namespace,
+        labels={labels.GROUP_NAME: name, labels.GROUP_REVISION: resolved.revision},
+        owner_references=(group.as_owner(),),
+    )
+    return ControllerRevision(metadata, number, resolved.encoded)
 
 
 def _hash_of(stored: ControllerRevision) -> str:

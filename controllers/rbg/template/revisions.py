@@ -41,10 +41,10 @@ def snapshot(
     matches = matching.merged(blueprint.matched_roles for blueprint in blueprints.values())
     if (inputs := _Inputs(topology_key, used, matches, colocations_in(blueprints))) != _Inputs():
         data[_INPUTS] = inputs
-    return revision, _encode_as_go_does(data)
+    return revision, encode_as_go_does(data)
 
 
-def _encode_as_go_does(data: Json) -> msgspec.Raw:
+def encode_as_go_does(data: Json) -> msgspec.Raw:
     """Any patch of a revision encodes its data again, and is refused unless the bytes come out the same."""
     text = msgspec.json.encode(data, order="sorted").decode()
     for character in "&<>\u2028\u2029":

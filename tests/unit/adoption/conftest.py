@@ -1,0 +1,72 @@
+import pytest
+from prometheus_client import CollectorRegistry
+
+from bench import upstream
+from understudy.adoption.dialogue import Dialogue
+from understudy.adoption.survey import Webhooks
+from understudy.controllers import catalog
+from understudy.metrics.runtime import ApiMetrics
+from understudy.runtime.errors import SetupError
+from understudy.runtime.kube.client import Client
+from understudy.runtime.kube.concurrency import ConcurrencyLimit
+from understudy.runtime.kube.gate import Caller, Gate
+from understudy.runtime.testing.fake.kinds import schemaless_definition
+
+
+class Site:
+    """The fake cluster as upstream's stopped controller has left it."""
+
+    def __init__(self, fake, file, capsys):
+        self.fake, self.file, self._capsys = fake, file, capsys
+        fake.install(*upstream.crds(), schemaless_definition(Webhooks.resource))
+        fake.add_node("n0", ready_delay=1, stop_delay=1)
+        self.theirs = upstream.Upstream(self.store)
+        # The fake calls no webhook, which would pass for one that answers.
+        hooks = upstream.webhooks("https://127.0.0.1:1")
+        fake.create(hooks | {"webhooks": [each | {"failurePolicy": "Ignore"} for each in hooks["webhooks"]]})
+
+    async def store(self, obj):
+        return self.fake.create(obj)
+
+    def dialogue(self, **options):
+        gate = Gate(self.fake.server, ApiMetrics(CollectorRegistry()), self.fake.clock, ConcurrencyLimit())
+        return Dialogue(Client(gate, Caller("cli")), self.fake.clock, **{"yes": True} | options)
+
+    async def adopt(self, **options):
+        """What it printed."""
+        await self.fake.advance(5)
+        await self.dialogue(**options).adopt(self.file)
+        return self._capsys.readouterr().out
+
+    async def undo(self, restart_changed=False):
+        await self.dialogue().undo(self.file, restart_changed=restart_changed)
+        return self._capsys.readouterr().out
+
+    async def refusal(self, attempt):
+        """All that was said, after checking that nothing was written."""
+        self.fake.forget_requests()
+        with pytest.raises(SetupError) as caught:
+            await attempt
+        assert not self.fake.writes()
+        return f"{self._capsys.readouterr().err}{caught.value}"
+
+    async def run_operator(self):
+        registry = CollectorRegistry()
+        controllers = catalog.build(registry, names=("rbg", "adapter", "groupset", "finalizer"))
+        self.operator = self.fake.start(*controllers, registry=registry)
+        await self.fake.advance(60)
+
+    def pods(self):
+        return {pod["metadata"]["name"]: pod for pod in self.fake.list("pods")}
+
+    def running(self):
+        """Each pod's UID and restart count."""
+        return {
+            name: (pod["metadata"]["uid"], pod["status"]["containerStatuses"][0]["restartCount"])
+            for name, pod in self.pods().items()
+        }
+
+
+@pytest.fixture
+async def site(fake, tmp_path, capsys):
+    return Site(fake, tmp_path / "saved.json", capsys)

@@ -1,0 +1,138 @@
+"""`understudy adopt --undo`, and both directions when they are killed."""
+
+import pytest
+
+from tests.support.groups import GROUPS, pod_template, role
+from tests.support.scaling import ADAPTERS
+from tests.support.specs import manifest
+from tests.support.upstream import add_everything
+from understudy.controllers.api import labels
+from understudy.runtime.errors import SetupError, Unreachable
+
+THEIRS = ("roleinstances", "roleinstancesets", "controllerrevisions", "validatingwebhookconfigurations")
+
+
+def as_upstream_sees(fake):
+    """Everything of upstream's, with each owner's UID checked and then left out."""
+    kinds = (*THEIRS, "pods", "services", ADAPTERS, GROUPS, "rolebasedgroupsets")
+    objects = [obj for kind in kinds for obj in fake.list(kind)]
+    uids, seen = {obj["metadata"]["uid"] for obj in objects}, {}
+    for obj in objects:
+        meta = obj["metadata"]
+        owners = meta.get("ownerReferences", ())
+        assert {each["uid"] for each in owners} <= uids
+        owned_by = [(each["kind"], each["name"], each.get("controller", False)) for each in owners]
+        if obj["kind"] in ("Pod", "RoleInstance", "RoleInstanceSet", "ControllerRevision"):
+            content = meta["labels"], meta.get("annotations", {}), obj.get("spec"), obj.get("data")
+            seen[obj["kind"], meta["name"]] = owned_by, content, obj.get("status", {}).get("updateRevision")
+        else:
+            seen[obj["kind"], meta["name"]] = owned_by, meta.get("finalizers")
+    return seen
+
+
+async def test_all_is_as_it_was_after_the_operator_has_run(site, fake):
+    await add_everything(site.theirs, site.store)
+    await fake.advance(5)
+    before, running, spec = as_upstream_sees(fake), site.running(), fake.get(GROUPS, "wired")["spec"]
+    await site.adopt()
+    await site.run_operator()
+    await site.operator.kill()
+    site.file.write_bytes(site.file.read_text().encode("utf-16"))
+    await site.undo()
+    assert as_upstream_sees(fake) == before and site.running() == running
+    assert fake.get(GROUPS, "wired")["spec"] == spec
+    assert [each["type"] for each in fake.get(GROUPS, "wired")["status"]["conditions"]] == ["Ready"]
+
+
+async def test_changed_instances_are_restarted_only_on_request(site, fake):
+    await site.theirs.add(manifest(role(replicas=3)))
+    await site.adopt()
+    await site.run_operator()
+    fake.delete("pods", "demo-engine-0")
+    edited = role(replicas=3, pod=pod_template("engine:2"), update={"partition": 2})
+    fake.patch(GROUPS, "demo", {"spec": manifest(edited)["spec"]})
+    await fake.advance(60)
+    await site.operator.kill()
+    assert "in default/demo; delete those groups, or pass --restart-changed" in await site.refusal(
+        site.undo()
+    )
+
+    before = site.running()
+    assert "would be deleted: demo-engine-2" in await site.undo(restart_changed=True)
+    await fake.advance(10)
+    assert site.running() == {name: before[name] for name in ("demo-engine-0", "demo-engine-1")}
+    assert fake.names("roleinstances") == ["demo-engine-0", "demo-engine-1"]
+    assert not any(labels.INSTANCE_LEAD in pod["metadata"]["labels"] for pod in site.pods().values())
+    assert "engine:2" in str(fake.get(GROUPS, "demo")["spec"])
+
+
+async def test_a_file_of_another_cluster_is_refused(site, fake):
+    await site.theirs.add(manifest(role()))
+    await site.adopt()
+    uid = fake.get("customresourcedefinitions", "rolebasedgroups.workloads.x-k8s.io")["metadata"]["uid"]
+    site.file.write_text(site.file.read_text().replace(uid, "other"))
+    assert "of another cluster" in await site.refusal(site.undo())
+
+
+async def is_killed(site, command, writes):
+    """Runs the command, unless it needs more than so many writes."""
+
+    def kill(call):
+        if call.matches("write") and len(site.fake.writes()) > writes:
+            raise Unreachable("killed")
+
+    site.fake.forget_requests()
+    site.fake.server.before_request.append(kill)
+    try:
+        await command()
+    except (SetupError, Unreachable) as error:
+        assert "killed" in str(error)
+        return True
+    finally:
+        site.fake.server.before_request.remove(kill)
+    return False
+
+
+async def small_canary(site):
+    old, new = (
+        manifest(role(replicas=2, pod=pod_template(e), update={"partition": 1})) for e in ("a:1", "a:2")
+    )
+    await site.theirs.add(new, earlier=[old["spec"]], old={"engine": 1}, history=False)
+    await site.fake.advance(5)
+    return as_upstream_sees(site.fake), site.running()
+
+
+WRITES = 23
+"""Those of a takeover of `small_canary`."""
+
+
+async def test_the_kills_below_cover_every_write(site):
+    await small_canary(site)
+    await site.adopt()
+    assert len(site.fake.writes()) == WRITES
+
+
+@pytest.mark.parametrize("writes", range(WRITES))
+async def test_a_takeover_that_was_killed_can_be_finished_and_then_undone(site, fake, writes):
+    before, running = await small_canary(site)
+    assert await is_killed(site, site.adopt, writes)
+    await site.adopt()
+    await site.run_operator()
+    assert site.running() == running
+    assert len(fake.names("controllerrevisions")) == 2  # the held instance's own template is one
+    await site.operator.kill()
+    await site.undo()
+    assert as_upstream_sees(fake) == before and site.running() == running
+
+
+async def test_a_takeover_that_was_killed_can_be_undone_by_runs_that_are_killed_too(site, fake):
+    before, running = await small_canary(site)
+    for writes in range(1, WRITES):
+        site.file.unlink(missing_ok=True)
+        assert await is_killed(site, site.adopt, writes)
+        # Each run repeats the writes that are harmless to repeat, and gets one further.
+        for allowed in range(100) if writes == WRITES - 1 else [100]:
+            if not await is_killed(site, site.undo, allowed):
+                break
+        assert as_upstream_sees(fake) == before and site.running() == running
+    assert "upstream's already" in await site.refusal(site.undo())

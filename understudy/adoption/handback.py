@@ -1,0 +1,206 @@
+"""Plans giving a cluster back to upstream, from a survey of it and a takeover's saved file. No I/O.
+
+As with a takeover, running again resumes. Upstream's objects come back with new UIDs, and before anything is
+handed to them.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import msgspec
+from msgspec import Raw
+
+from understudy.adoption import upstream
+from understudy.adoption.record import Entry, Record, saved
+from understudy.adoption.steps import Stage, Step, Verb
+from understudy.adoption.survey import POD_GROUPS, WITH_WEBHOOKS, Definition, Survey, Webhooks
+from understudy.adoption.takeover import BEGUN, UNDOING
+from understudy.adoption.upstream import RoleInstance, RoleInstanceSet
+from understudy.controllers.api import labels
+from understudy.controllers.api.adapter import ScalingAdapter
+from understudy.controllers.api.core import ConfigMap, ControllerRevision, Pod, Service
+from understudy.controllers.api.group import RoleBasedGroup
+from understudy.controllers.api.group_status import READY
+from understudy.controllers.rbg.plan import marks, restarts
+from understudy.runtime.objects import Json, Key, Meta, Object
+
+_KEPT_METADATA = ("name", "namespace", "labels", "annotations", "ownerReferences")
+
+
+@dataclass(frozen=True)
+class Handback:
+    kept: dict[Key, int]
+    """Pods by group."""
+    restarted: dict[Key, list[str]]
+    """By group, the pods that upstream has no record of, or that have changed since."""
+    obstacles: list[str]
+    stages: list[Stage]
+
+
+def plan_handback(found: Survey, record: Record) -> Handback:
+    cache = found.cache
+    groups = sorted(cache.list(RoleBasedGroup), key=lambda each: each.key)
+    pods = {pod.key: (pod, entry) for pod, entry in saved(record, Pod)}
+    returned: list[Step] = []
+    doomed: dict[Key, list[Pod]] = {}
+    kept = dict.fromkeys((group.key for group in groups), 0)
+    for group in groups:
+        own = [pod for pod in cache.owned(Pod, group) if not pod.deleting]
+        changed = {
+            _instance(pod) for pod in own if pod.key not in pods or _has_changed(pod, pods[pod.key][1])
+        }
+        for pod in own:
+            if _instance(pod) in changed:
+                doomed.setdefault(group.key, []).append(pod)
+            else:
+                returned.append(_give_back(pod, *pods[pod.key]))
+                kept[group.key] += 1
+
+    alive = {group.metadata.uid for group in groups}
+    sets = [each for each in saved(record, RoleInstanceSet) if _owner(each[0]) in alive]
+    alive |= {obj.metadata.uid for obj, _ in sets}
+    # An instance with no pods would start some, only for its set to scale it in or update it.
+    running = {(pod.key.namespace, _instance(pod)) for pod in cache.list(Pod) if not pod.deleting}
+    running -= {(pod.key.namespace, _instance(pod)) for each in doomed.values() for pod in each}
+    instances = [e for e in saved(record, RoleInstance) if _owner(e[0]) in alive and e[0].key in running]
+    alive |= {obj.metadata.uid for obj, _ in instances}
+    revisions = [each for each in saved(record, ControllerRevision) if _owner(each[0]) in alive]
+    theirs = {obj.key for obj, _ in revisions}
+    ours = (each for group in groups for each in cache.owned(ControllerRevision, group))
+
+    last = Definition(Meta(str(RoleInstanceSet.resource)))
+    crds = {crd.key: (crd, entry) for crd, entry in saved(record, Definition)}
+    stages = [
+        Stage("marking the cluster", [_restore_crd(found, *crds.pop(last.key), {UNDOING: record.takeover})]),
+        Stage("restoring upstream's CRDs", [_restore_crd(found, *each, {}) for each in crds.values()]),
+        Stage("restoring sets of instances", [_recreate(*each) for each in sets]),
+        Stage("restoring instances", [_recreate(*each) for each in instances]),
+        Stage("restoring revisions", [_recreate(*each) for each in revisions]),
+        Stage("restoring specs", list(_specs(found, record))),
+        Stage("restoring status", list(_statuses(found, record, [*sets, *instances]))),
+        Stage("giving back pods", returned),
+        Stage(
+            "giving back Services, discovery files, adapters and PodGroups",
+            list(_surroundings(found, record, alive)),
+        ),
+        Stage("deleting changed pods", [Step(Verb.DELETE, pod) for each in doomed.values() for pod in each]),
+        Stage("deleting our revisions", [Step(Verb.DELETE, each) for each in ours if each.key not in theirs]),
+        Stage("restoring upstream's webhooks", [_recreate(*each) for each in saved(record, Webhooks)]),
+        Stage(
+            "unmarking the cluster", [Step(Verb.MERGE, last, {"metadata": {"annotations": {UNDOING: None}}})]
+        ),
+    ]
+    restarted = {key: sorted(pod.metadata.name for pod in each) for key, each in doomed.items()}
+    return Handback(kept, restarted, list(_obstacles(found, record)), stages)
+
+
+def _obstacles(found: Survey, record: Record) -> Iterator[str]:
+    crd, last = found.definition(RoleBasedGroup), found.definition(RoleInstanceSet)
+    if crd is None or crd.metadata.uid != record.cluster:
+        yield "the file is of another cluster; check --context"
+        return
+    if not record.whole:
+        yield "the file is of a run that resumed; give the one that the first run saved"
+    yield from (f"Understudy is running: {sign}" for sign in found.understudy_runs[:1])
+    yield from (f"upstream's controller is running: {sign}" for sign in found.upstream_runs[:1])
+    yield from dict.fromkeys(found.unreadable)
+    if any((each := found.definition(kind)) and each.deleting for kind in upstream.OWN_KINDS):
+        yield "upstream's CRDs are still being deleted; run this again in a moment"
+    elif last and last.metadata.annotations.keys().isdisjoint((BEGUN, UNDOING)):
+        yield "the cluster is upstream's already"
+    elif last and record.takeover not in (last.metadata.uid, last.metadata.annotations.get(UNDOING)):
+        yield "the file is of an earlier takeover"
+
+
+def _instance(pod: Pod) -> str:
+    return pod.metadata.labels.get(labels.INSTANCE_NAME, "")
+
+
+def _owner(obj: Object) -> str:
+    return obj.controller.uid if obj.controller else ""
+
+
+def _has_changed(pod: Pod, entry: Entry) -> bool:
+    """A pod that we have rebuilt on the same template, with the same ports, has not."""
+    meta, then = pod.metadata, entry.given["annotations"]
+    return (
+        meta.labels.get(labels.REVISION) != entry.given["labels"][labels.REVISION]
+        or meta.annotations.get(labels.PORTS) != then.get(labels.PORTS)
+        # Upstream would take a restart that we expected for a crash, and never open a gate that we shut.
+        or meta.annotations.get(restarts.EXPECTED) not in (None, then.get(restarts.EXPECTED))
+        or any(e.reason in (marks.NOT_READY, marks.UPDATING) for e in marks.gate_conditions(pod))
+    )
+
+
+def _give_back(obj: Object, before: Object, entry: Entry) -> Step:
+    metadata: Json = {"ownerReferences": before.metadata.owner_references}
+    for field in ("labels", "annotations"):
+        now, then = getattr(obj.metadata, field), getattr(before.metadata, field)
+        ours = {*entry.given.get(field, ()), *(key for key in now if key.startswith(labels.OWN_PREFIX))}
+        metadata[field] = {key: then.get(key) for key in ours}
+    return Step(Verb.MERGE, obj, {"metadata": metadata})
+
+
+def _surroundings(found: Survey, record: Record, alive: set[str]) -> Iterator[Step]:
+    for kind in (Service, ConfigMap, ScalingAdapter, *POD_GROUPS):
+        for before, entry in saved(record, kind):
+            obj = found.cache.get(kind, before.key)
+            if obj and not alive.isdisjoint(each.uid for each in before.metadata.owner_references):
+                step = _give_back(obj, before, entry)
+                ports = {"spec": {"ports": entry.document["spec"].get("ports")}} if kind is Service else {}
+                yield step._replace(body=step.body | ports)
+
+
+def _recreate(obj: Object, entry: Entry) -> Step:
+    """A revision's data stays as it is to the byte, which is how upstream compares it."""
+    fields = msgspec.json.decode(entry.before, type=dict[str, Raw])
+    metadata = msgspec.json.decode(fields["metadata"])
+    fields.pop("status", None)
+    kept = {name: metadata[name] for name in _KEPT_METADATA if name in metadata}
+    return Step(Verb.CREATE, obj, {**fields, "metadata": kept})
+
+
+def _restore_crd(found: Survey, before: Definition, entry: Entry, mark: dict[str, str]) -> Step:
+    step = _recreate(before, entry)
+    kept = {key: value for key, value in before.metadata.annotations.items() if key != BEGUN}
+    step.body["metadata"]["annotations"] = kept | mark
+    if (stored := found.cache.get(Definition, before.key)) is None:
+        return step
+    metadata = {
+        f"/metadata/{name}": step.body["metadata"].get(name, {}) for name in ("labels", "annotations")
+    }
+    return Step(Verb.REPLACE, stored, metadata | {"/spec": step.body["spec"]})
+
+
+def _unedited(found: Survey, record: Record) -> Iterator[tuple[Object, Entry]]:
+    for kind in WITH_WEBHOOKS:
+        for before, entry in saved(record, kind):
+            obj = found.cache.get(kind, before.key)
+            if obj and obj.metadata.uid == before.metadata.uid and obj.spec == before.spec:
+                yield obj, entry
+
+
+def _specs(found: Survey, record: Record) -> Iterator[Step]:
+    """Our CRDs have filled in their defaults, which upstream would take for an edit."""
+    for obj, entry in _unedited(found, record):
+        if found.document(obj)["spec"] != (spec := entry.document["spec"]):
+            yield Step(Verb.REPLACE, obj, {"/spec": spec})
+
+
+def _statuses(found: Survey, record: Record, recreated: list[tuple[Object, Entry]]) -> Iterator[Step]:
+    """A set's status says which revision its partition holds, and an instance's which restarts to forgive."""
+    for obj, entry in recreated:
+        status = entry.document.get("status")
+        if status and obj.metadata.uid not in found.documents:
+            # Its generation starts again at 1.
+            observed = int(status.get("observedGeneration") == obj.metadata.generation)
+            yield Step(Verb.STATUS, obj, {"status": status | {"observedGeneration": observed}})
+    for kind in WITH_WEBHOOKS:
+        for obj in found.cache.list(kind):
+            # Nothing would ever change our other conditions again.
+            # Upstream's schema requires a message.
+            ready = [
+                {"message": ""} | msgspec.to_builtins(e) for e in obj.status.conditions if e.type == READY
+            ]
+            if len(ready) < len(obj.status.conditions):
+                yield Step(Verb.STATUS, obj, {"status": {"conditions": ready}})
