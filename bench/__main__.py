@@ -11,6 +11,7 @@ from pathlib import Path
 import anyio
 
 from bench import (
+    adopt,
     commands,
     drain,
     fleet,
@@ -49,6 +50,7 @@ SCENARIOS: dict[str, Scenario] = {
     "wide": wide.ours,
     "foreign": foreign.ours,
     "limits": limits.ours,
+    "adopt": adopt.ours,
     "commands": commands.ours,
 }
 

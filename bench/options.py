@@ -26,7 +26,7 @@ def add(parser: argparse.ArgumentParser) -> None:
     size = parser.add_argument_group("sizes").add_argument
     for flag, default, meaning in (
         ("--nodes", 20, "simulated nodes"),
-        ("--groups", 100, "fleet: groups of 9 pods"),
+        ("--groups", 100, "fleet and adopt: groups of 9 pods"),
         ("--failures", 5, "fleet and scale: pods that fail, each in a group of its own"),
         ("--mirrors", 2000, "mirror: objects"),
         ("--scale-groups", 1000, "scale: groups of 9 pods"),

@@ -20,6 +20,7 @@ _TITLES = {
     "wide": "Other features",
     "foreign": "Pods that are not ours",
     "limits": "The largest cluster",
+    "adopt": "Adopt",
     "commands": "Commands",
 }
 _CHARTED = (

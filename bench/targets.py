@@ -40,6 +40,7 @@ def tables(results: Results) -> dict[str, list[Row]]:
         "wide": _wide(results),
         "foreign": _foreign(results),
         "limits": _limits(results),
+        "adopt": _adopt(results),
         "commands": _commands(results),
     }
     return {
@@ -195,6 +196,14 @@ def _foreign(results: Results) -> Iterator[Row]:
     yield Row("Reconciles", "", ours("reconciles"), 0)
     yield Row("Ready after", "s", ours("list_seconds"))
     yield Row("CPU for the churn", "s", ours("churn_cpu"))
+
+
+def _adopt(results: Results) -> Iterator[Row]:
+    ours = partial(results.median, "adopt")
+    yield Row("Groups", "", ours("groups"))
+    yield Row("`understudy adopt --dry-run`", "s", ours("dry_run_seconds"), 5)
+    yield Row("`understudy adopt --yes`", "s", ours("adopt_seconds"), 0.3 * ours("groups"), "0.3 a group")
+    yield Row("Pods replaced once the operator runs", "", ours("pods_replaced"), 0)
 
 
 def _commands(results: Results) -> Iterator[Row]:

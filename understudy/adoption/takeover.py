@@ -6,6 +6,7 @@ Nothing is deleted before all that it owns has a new owner, and upstream's last 
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 
 from understudy.adoption import upstream
 from understudy.adoption.groups import GroupMove, plan_group
@@ -38,6 +39,7 @@ _OWNS_NEXT_TO_NOTHING = {
     "fieldsType": "FieldsV1",
     "fieldsV1": {"f:metadata": {"f:annotations": {".": {}}}},
 }
+_our_crds = cache(definitions)
 
 
 @dataclass(frozen=True)
@@ -59,10 +61,9 @@ def plan_takeover(found: Survey, last: Definition, file: str) -> Takeover:
     obstacles += [*dict.fromkeys(found.unreadable), *_unfit(found), *_strays(found)]
     obstacles += (f"group {move.group.key}: {each}" for move in moves for each in move.obstacles)
 
-    theirs = [kind for kind in SHARED if (crd := found.definition(kind)) and not is_ours(crd)]
+    theirs = [kind for kind in SHARED if (crd := found.definition(kind)) and not _is_ours(crd)]
     stale = list(filter(found.has_old_versions, SHARED))
-    ours = {each["metadata"]["name"]: each for each in definitions()}
-    replaced = [crd for kind in SHARED if (crd := found.definition(kind))]
+    ours = _our_crds()
     own = [crd for kind in upstream.OWN_KINDS if (crd := found.definition(kind))]
     patches = [step for move in moves for step in move.patches]
     leftovers = [each for move in moves for each in move.leftovers]
@@ -78,17 +79,15 @@ def plan_takeover(found: Survey, last: Definition, file: str) -> Takeover:
             "dropping v1alpha1 from the stored versions",
             [Step(Verb.STATUS, crd, stored) for kind in stale if (crd := found.definition(kind))],
         ),
-        Stage(
-            "installing our CRDs", [_install(found, each) for each in ours.values() if _is_due(found, each)]
-        ),
-        Stage("leaving the CRDs to their installer", list(_disowned(found, replaced))),
+        Stage("installing our CRDs", [_install(found, each) for each in ours if _is_due(found, each)]),
+        Stage("leaving the CRDs to their installer", [e for crd in ours for e in _disowned(found, crd)]),
         Stage("deleting upstream's revisions", [Step(Verb.DELETE, each) for each in leftovers]),
         Stage("deleting upstream's CRDs", [Step(Verb.DELETE, each) for each in own if each is not last]),
         Stage("deleting upstream's last CRD", [Step(Verb.DELETE, last)]),
     ]
     whole: tuple[type[Object], ...] = (*theirs, RoleInstanceSet, RoleInstance, Webhooks)
     to_save = [
-        *(each for each in replaced if not is_ours(each)),
+        *filter(None, map(found.definition, theirs)),
         *own,
         *(each for kind in whole for each in cache.list(kind)),
         *(step.target for step in patches if type(step.target) in DEPENDANTS),
@@ -97,7 +96,7 @@ def plan_takeover(found: Survey, last: Definition, file: str) -> Takeover:
     return Takeover(moves, obstacles, stages, to_save)
 
 
-def is_ours(crd: Definition) -> bool:
+def _is_ours(crd: Definition) -> bool:
     return _HELM_ANNOTATIONS.items() <= crd.metadata.annotations.items()
 
 
@@ -150,7 +149,7 @@ def _rewrites(found: Survey, theirs: list[type[Object]], stale: list[type[Object
 def _is_due(found: Survey, wanted: Json) -> bool:
     """The CRD of Surges may be there already, from running surge alone."""
     stored = found.cache.get(Definition, Key("", wanted["metadata"]["name"]))
-    return stored is None or (wanted["spec"]["group"] == upstream.GROUP and not is_ours(stored))
+    return stored is None or (wanted["spec"]["group"] == upstream.GROUP and not _is_ours(stored))
 
 
 def _install(found: Survey, wanted: Json) -> Step:
@@ -162,12 +161,10 @@ def _install(found: Survey, wanted: Json) -> Step:
     return Step(Verb.CREATE, Definition(Meta(name)), wanted | {"metadata": metadata})
 
 
-def _disowned(found: Survey, replaced: list[Definition]) -> Iterator[Step]:
-    """So that neither Helm nor kubectl meets a conflict when it upgrades them."""
-    if any(b'"managedFields"' in bytes(found.documents[each.metadata.uid]) for each in replaced):
-        for wanted in definitions():
-            key = Key("", wanted["metadata"]["name"])
-            stored = found.cache.get(Definition, key)
-            if stored is None or is_ours(stored) or stored in replaced:
-                body = {"metadata": {"managedFields": [_OWNS_NEXT_TO_NOTHING]}}
-                yield Step(Verb.MERGE, stored or Definition(Meta(key.name)), body)
+def _disowned(found: Survey, wanted: Json) -> Iterator[Step]:
+    """So that neither Helm nor kubectl meets a conflict when it upgrades the CRD."""
+    key = Key("", wanted["metadata"]["name"])
+    stored = found.cache.get(Definition, key)
+    if stored is None or _is_ours(stored) or _is_due(found, wanted):
+        body = {"metadata": {"managedFields": [_OWNS_NEXT_TO_NOTHING]}}
+        yield Step(Verb.MERGE, stored or Definition(Meta(key.name)), body)

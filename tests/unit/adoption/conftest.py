@@ -1,4 +1,5 @@
 import pytest
+from msgspec.structs import replace
 from prometheus_client import CollectorRegistry
 
 from bench import upstream
@@ -16,6 +17,8 @@ from understudy.runtime.testing.fake.kinds import schemaless_definition
 class Site:
     """The fake cluster as upstream's stopped controller has left it."""
 
+    host = "fake"
+
     def __init__(self, fake, file, capsys):
         self.fake, self.file, self._capsys = fake, file, capsys
         fake.install(*upstream.crds(), schemaless_definition(Webhooks.resource))
@@ -28,8 +31,13 @@ class Site:
     async def store(self, obj):
         return self.fake.create(obj)
 
+    async def send(self, request):
+        """The fake cannot have managedFields written, which the test on a real cluster covers."""
+        is_unmodelled = b'"managedFields"' in (request.body or b"")
+        return await self.fake.server.send(replace(request, body=b"{}") if is_unmodelled else request)
+
     def dialogue(self, **options):
-        gate = Gate(self.fake.server, ApiMetrics(CollectorRegistry()), self.fake.clock, ConcurrencyLimit())
+        gate = Gate(self, ApiMetrics(CollectorRegistry()), self.fake.clock, ConcurrencyLimit())
         return Dialogue(Client(gate, Caller("cli")), self.fake.clock, **{"yes": True} | options)
 
     async def adopt(self, **options):

@@ -102,7 +102,7 @@ async def small_canary(site):
     return as_upstream_sees(site.fake), site.running()
 
 
-WRITES = 23
+WRITES = 30
 """Those of a takeover of `small_canary`."""
 
 
