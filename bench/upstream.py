@@ -124,7 +124,7 @@ class Upstream:
         self, instances: Json, name: str, blueprint: Blueprint, own: dict[str, str], shared: dict[str, str]
     ) -> None:
         service = f"s-{instances['metadata']['name']}"
-        components = [
+        components: list[Json] = [
             {"name": part.name, "size": part.size, "template": _rendered(part, blueprint, own)}
             | ({} if part.service is None else {"serviceName": part.service or service})
             for part in blueprint.parts.values()
