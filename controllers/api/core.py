@@ -14,11 +14,13 @@ from understudy.controllers.api.scheduling import (
     ContainerPort,
     Quantities,
     Resources,
+    SchedulingGate,
     SpreadConstraint,
     Taint,
     Toleration,
     Unread,
 )
+from understudy.controllers.api.topology import GATE, PLANNED_NODE
 from understudy.runtime import kinds
 from understudy.runtime.cache.store import Index
 from understudy.runtime.kube import nesting
@@ -32,6 +34,7 @@ _OTHERS_ANNOTATIONS = frozenset({DELETION_COST, SAFE_TO_EVICT, DO_NOT_DISRUPT})
 """Those that surge reads."""
 _STEPS = frozenset({"PodScheduled", "PodReadyToStartContainers", "Initialized"})
 """Conditions that tell nothing once they are true."""
+_DOMAIN_GATE = SchedulingGate(GATE)
 
 Value = TypeVar("Value", bound=Hashable)
 
@@ -79,13 +82,15 @@ class PodSpec(Model, frozen=True):
     topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
     resource_claims: tuple[Unread, ...] = ()
     scheduler_name: str = "default-scheduler"
+    scheduling_gates: tuple[SchedulingGate, ...] = ()
 
     def compact(self, *, pinned: bool, named: bool) -> "PodSpec":
         """Pods that ask for the same share all but their node and claims.
 
         `pinned` drops an affinity that names one node. Unless `named`, containers lose names and images.
         """
-        common = replace(self, node_name="", volumes=(), affinity=Affinity() if pinned else self.affinity)
+        affinity = self.affinity if self.scheduling_gates else self.affinity.only_required()
+        common = replace(self, node_name="", volumes=(), affinity=Affinity() if pinned else affinity)
         claims = tuple(volume for volume in self.volumes if volume.persistent_volume_claim)
         shared = (_one_spec if named else _one_nameless_spec)(json.encode(common))
         return replace(shared, node_name=_one_copy(self.node_name), volumes=claims)
@@ -159,7 +164,15 @@ class Pod(Object, frozen=True):
     @property
     def unschedulable(self) -> bool:
         scheduled = self.status.condition("PodScheduled")
-        return scheduled is not None and scheduled.status == "False"
+        if scheduled is None or scheduled.status != "False":
+            return False
+        # Our own gate is lifted within moments, or we give the pod another reason.
+        is_ours = self.awaits_domain or PLANNED_NODE in self.metadata.annotations
+        return not (is_ours and scheduled.reason == "SchedulingGated")
+
+    @property
+    def awaits_domain(self) -> bool:
+        return _DOMAIN_GATE in self.spec.scheduling_gates
 
     @property
     def finished(self) -> bool:

@@ -1,6 +1,7 @@
 """The parts of a pod and of a node that decide where the pod can run."""
 
 from msgspec import field
+from msgspec.structs import replace
 
 from understudy.runtime.objects import Meta, Model
 from understudy.runtime.selectors import LabelSelector, Requirement
@@ -8,6 +9,7 @@ from understudy.runtime.selectors import LabelSelector, Requirement
 Quantities = dict[str, str | float]
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
 class Unread(Model, frozen=True):
@@ -60,8 +62,15 @@ class NodeSelector(Model, frozen=True):
     node_selector_terms: tuple[NodeTerm, ...] = ()
 
 
+class NodePreference(Model, frozen=True):
+    weight: int
+    preference: NodeTerm
+
+
 class NodeAffinity(Model, frozen=True):
     required: NodeSelector | None = field(name=_REQUIRED, default=None)
+    preferred: tuple[NodePreference, ...] = field(name=_PREFERRED, default=())
+    """The cache keeps them only while we may have to add one."""
 
 
 class PodTerm(Model, frozen=True):
@@ -82,11 +91,19 @@ class PodAffinity(Model, frozen=True):
 
 
 class Affinity(Model, frozen=True):
-    """Only what is required, since a preference never keeps a pod from running."""
-
     node_affinity: NodeAffinity = NodeAffinity()
     pod_affinity: PodAffinity = PodAffinity()
     pod_anti_affinity: PodAffinity = PodAffinity()
+
+    def only_required(self) -> "Affinity":
+        """A preference never keeps a pod from running."""
+        if not self.node_affinity.preferred:
+            return self
+        return replace(self, node_affinity=NodeAffinity(self.node_affinity.required))
+
+
+class SchedulingGate(Model, frozen=True):
+    name: str
 
 
 class SpreadConstraint(Model, frozen=True):

@@ -54,7 +54,7 @@ class _Groups:
 
     def __init__(self, scheduler: gang.Scheduler, ports: PortLedger, metrics: GroupMetrics) -> None:
         self.role_metrics = RoleMetrics()
-        self._shared = Shared(scheduler, ports, metrics)
+        self._shared = Shared(scheduler, ports, metrics, {})
         self._reconcilers: dict[Key, GroupReconciler] = {}
 
     @contextmanager
@@ -73,6 +73,7 @@ class _Groups:
             cache.store(Pod).listeners.remove(self._pod_changed)
             cache.store(Node).listeners.remove(node_changed)
             self._reconcilers.clear()
+            self._shared.promises.clear()
 
     def _rebuilds_of(self, group: RoleBasedGroup) -> Mapping[tuple[str, Cause], int]:
         reconciler = self._reconcilers.get(group.key)
@@ -94,6 +95,7 @@ class _Groups:
 
     async def reconcile(self, ctx: Context, group: RoleBasedGroup) -> float | None:
         if group.deleting:
+            self._shared.promises.pop(group.key, None)
             return None
         reconciler = self._reconcilers.get(group.key)
         if reconciler is None or reconciler.uid != group.metadata.uid:
@@ -103,3 +105,4 @@ class _Groups:
 
     async def forget(self, ctx: Context, key: Key) -> None:
         self._reconcilers.pop(key, None)
+        self._shared.promises.pop(key, None)

@@ -7,7 +7,15 @@ import msgspec
 from understudy.controllers.api import names
 from understudy.controllers.api.group import RoleBasedGroup
 from understudy.controllers.api.policy import CoordinatedPolicy
-from understudy.controllers.rbg.objects import affinity, discovery, gang, ports, services
+from understudy.controllers.rbg.objects import (
+    affinity,
+    discovery,
+    domains,
+    gang,
+    network_topology,
+    ports,
+    services,
+)
 from understudy.controllers.rbg.objects.pods import PodOrder, make_pods, readiness_gates
 from understudy.controllers.rbg.spec.resolution import Resolved, first_numberings, resolve_under
 from understudy.controllers.rbg.template.blueprint import Blueprint
@@ -52,16 +60,22 @@ def preview(
     )
     if addresses := discovery.addresses(name, blueprints, ordinals):
         objects.append(discovery.config_map(group, addresses, lambda role, ordinal: matched.get(role, "")))
+    left = network_topology.roles_left_to(scheduler, blueprints, required.keys())
     if required:
         pod_group = gang.pod_group(
             group, scheduler, gang.min_member(group, required, replicas, (), orders, None)
         )
+        sizes = {role: len(blueprints[role].slots) for role in left}
+        pod_group = network_topology.constrained(pod_group, blueprints, sizes)
         objects.append(pod_group.resource.type_fields | msgspec.to_builtins(pod_group))
 
     steered = affinity.steered_roles(group)
     for order, pod in zip(orders, _pods(group, orders), strict=True):
         if role := steered.get(order.blueprint.role):
             affinity.steer(pod, role, ())
+        is_placed = order.blueprint.packing or order.blueprint.parts[order.slot.component].topology_key
+        if is_placed and order.blueprint.role not in left:
+            domains.hold(pod)
         if order.blueprint.role in required:
             gang.enlist(pod, scheduler, name)
         objects.append(pod)

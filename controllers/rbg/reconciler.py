@@ -18,7 +18,7 @@ from understudy.controllers.rbg.objects import gang
 from understudy.controllers.rbg.plan import publishing
 from understudy.controllers.rbg.plan.group import plan_group
 from understudy.controllers.rbg.plan.index import GroupInstances
-from understudy.controllers.rbg.plan.model import Accepted, Inputs, Memory, Plan, Subject, Verb
+from understudy.controllers.rbg.plan.model import Accepted, Inputs, Memory, Plan, Promise, Subject, Verb
 from understudy.controllers.rbg.plan.report import plan_without_spec, report_of
 from understudy.controllers.rbg.plan.revisions import Revisions
 from understudy.controllers.rbg.resolver import Resolver
@@ -27,6 +27,7 @@ from understudy.controllers.shared.refusals import STALL_AFTER, Refusals, Wordin
 from understudy.controllers.shared.stalls import Stall
 from understudy.metrics.rbg import Cause, GroupMetrics
 from understudy.runtime.context import Context
+from understudy.runtime.objects import Key
 from understudy.runtime.tasks import for_each
 
 _STATUS = Subject(Verb.STORE, RoleBasedGroup.resource.kind, "status")
@@ -41,6 +42,7 @@ class Shared(NamedTuple):
     scheduler: gang.Scheduler
     ports: PortLedger
     metrics: GroupMetrics
+    promises: dict[Key, list[Promise]]
 
 
 class GroupReconciler:
@@ -71,6 +73,7 @@ class GroupReconciler:
         accepted, mistake = await self._acceptance.decide(ctx, group, revisions, self._memory)
         if accepted is None:
             plan = plan_without_spec(group, self._instances)
+            self._keep_promises(group, plan)
             await self._store_status(ctx, group, plan, mistake)
             return self._end_pass(ctx, plan, self._refusals.standing)
 
@@ -80,6 +83,7 @@ class GroupReconciler:
             inputs = self._inputs(ctx, accepted, revisions)
             self._published = publishing.published(accepted, self._instances, self._published)
             plan = plan_group(inputs, self._published)
+            self._keep_promises(group, plan)
             await self._writer.write_supports(ctx, group, plan)
             if self._refusals.standing.keys() == inputs.refused:
                 await self._store_status(ctx, group, plan, mistake)
@@ -106,6 +110,13 @@ class GroupReconciler:
         await for_each(adoptions, partial(self._writer.write, ctx, group))
         return True
 
+    def _keep_promises(self, group: RoleBasedGroup, plan: Plan) -> None:
+        """Comes before any await, in which another group could be planned."""
+        if plan.promises:
+            self._shared.promises[group.key] = plan.promises
+        else:
+            self._shared.promises.pop(group.key, None)
+
     def _observe(self, ctx: Context, group: RoleBasedGroup) -> None:
         if self.changed_pods:
             roles = {*(role.name for role in group.spec.roles), *self._memory.roles}
@@ -127,6 +138,7 @@ class GroupReconciler:
                 for subject, refusal in standing.items()
                 if subject.kind == "Pod" and refusal.stall.reason == "QuotaExceeded"
             },
+            promises=self._shared.promises,
             scheduler=self._shared.scheduler,
             now=ctx.now().timestamp(),
         )

@@ -14,9 +14,10 @@ from functools import cached_property, lru_cache
 import msgspec
 from msgspec.structs import replace
 
-from understudy.controllers.api.core import PODS_BY_NODE, Node, Pod, PodSpec
+from understudy.controllers.api.core import PODS_BY_NODE, Node, Pod, PodSpec, cluster_key
 from understudy.controllers.api.quantities import parse_quantity
 from understudy.controllers.api.scheduling import NodeTerm, Quantities, Resources, Taint
+from understudy.controllers.api.topology import PLANNED_NODE
 from understudy.runtime.cache.reader import Cache
 from understudy.runtime.selectors import Requirement
 
@@ -88,6 +89,11 @@ class Demand:
         whole = total([peak | amounts_of(spec.resources.requests), amounts_of(spec.overhead), {"pods": UNIT}])
         return {name: amount for name, amount in whole.items() if amount}
 
+    @cached_property
+    def size(self) -> tuple[int, int, int]:
+        """For sorting: GPUs count most."""
+        return gpus(self.requests), self.requests.get("cpu", 0), self.requests.get("memory", 0)
+
     def tolerates(self, taint: Taint) -> bool:
         return any(toleration.tolerates(taint) for toleration in self.spec.tolerations)
 
@@ -136,6 +142,12 @@ class Room:
                     self.take(node, Demand.of(pod.spec))
         return self._free[node]
 
+    def domain_of(self, pod: Pod, key: str) -> str | None:
+        """The value of that label on the node that the pod has, or is meant for."""
+        name = pod.spec.node_name or pod.metadata.annotations.get(PLANNED_NODE, "")
+        node = self._cache.get(Node, cluster_key(name))
+        return pod.spec.node_selector.get(key) or (node.metadata.labels.get(key) if node else None)
+
     def take(self, node: str, demand: Demand, count: int = 1) -> None:
         if node in self.nodes:
             free = self.free(node)
@@ -148,7 +160,7 @@ class Room:
     def place(self, demands: Sequence[Demand]) -> list[str] | None:
         """Takes room for all of them or for none, largest first. Returns the node of each."""
         chosen: dict[int, str] = {}
-        for index, demand in sorted(enumerate(demands), key=lambda each: _size(each[1]), reverse=True):
+        for index, demand in sorted(enumerate(demands), key=lambda each: each[1].size, reverse=True):
             fitting = (
                 n for n, node in self.nodes.items() if demand.admits(node) and demand.times_in(self.free(n))
             )
@@ -224,10 +236,6 @@ def _places_lost(demand: Demand, rival: Demand, resources: Iterable[str]) -> int
     return max(
         (math.ceil(rival.requests.get(each, 0) / demand.requests[each]) for each in resources), default=0
     )
-
-
-def _size(demand: Demand) -> tuple[int, int, int]:
-    return gpus(demand.requests), demand.requests.get("cpu", 0), demand.requests.get("memory", 0)
 
 
 def _requested(resources: Resources) -> Amounts:

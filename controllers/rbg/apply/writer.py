@@ -8,7 +8,7 @@ from understudy.controllers.api.core import Pod
 from understudy.controllers.api.group import RoleBasedGroup
 from understudy.controllers.api.surge import SPARE_FOR
 from understudy.controllers.rbg.apply.port_ledger import PortLedger
-from understudy.controllers.rbg.objects import affinity, gang
+from understudy.controllers.rbg.objects import affinity, domains, gang
 from understudy.controllers.rbg.objects.pods import PodMaker, PodOrder, Ports
 from understudy.controllers.rbg.plan.model import Inputs, Plan, Subject, Verb, Write, ports_of, subject_of
 from understudy.controllers.shared.draining_nodes import DRAINING_NODES
@@ -102,6 +102,8 @@ class Writer:
                 affinity.prefer(body, warm)
             if role in plan.movable_roles and (draining := ctx.cache.find(DRAINING_NODES, True)):
                 affinity.avoid(body, draining, strictly=SPARE_FOR in order.labels)
+            if order.name in plan.held:
+                domains.hold(body)
             if role in plan.gang_roles:
                 gang.enlist(body, inputs.scheduler, group.metadata.name)
             await _create(ctx, Pod, Key(group.metadata.namespace, order.name), body)

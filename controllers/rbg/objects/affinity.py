@@ -77,13 +77,13 @@ def steer(pod: Json, role: Role, hostnames: Sequence[str]) -> None:
     if hostnames and is_required(role):
         required.append(home)
     elif hostnames:
-        _prefer(_node_affinity(pod), home)
+        add_preference(_node_affinity(pod), home)
     if required:
         _require(_node_affinity(pod), required)
 
 
 def prefer(pod: Json, hostnames: Sequence[str]) -> None:
-    _prefer(_node_affinity(pod), {"key": labels.HOSTNAME, "operator": "In", "values": list(hostnames)})
+    add_preference(_node_affinity(pod), {"key": labels.HOSTNAME, "operator": "In", "values": list(hostnames)})
 
 
 def avoid(pod: Json, draining: Sequence[Node], *, strictly: bool) -> None:
@@ -109,7 +109,7 @@ def avoid(pod: Json, draining: Sequence[Node], *, strictly: bool) -> None:
         return
     # Enough terms to outweigh all of the user's own.
     for _ in range(len(node_affinity.get(_PREFERRED, ())) + 1):
-        _prefer(node_affinity, elsewhere)
+        add_preference(node_affinity, elsewhere)
 
 
 def _node_affinity(pod: Json) -> Json:
@@ -119,7 +119,7 @@ def _node_affinity(pod: Json) -> Json:
     return node_affinity
 
 
-def _prefer(node_affinity: Json, expression: Json) -> None:
+def add_preference(node_affinity: Json, expression: Json) -> None:
     node_affinity.setdefault(_PREFERRED, []).append(
         {"weight": 100, "preference": {"matchExpressions": [expression]}}
     )

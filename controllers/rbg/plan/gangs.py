@@ -2,7 +2,7 @@
 
 from understudy.controllers.api import labels
 from understudy.controllers.api.core import Pod
-from understudy.controllers.rbg.objects import gang
+from understudy.controllers.rbg.objects import gang, network_topology
 from understudy.controllers.rbg.objects.pods import PodOrder
 from understudy.controllers.rbg.plan.model import Inputs, Plan, Verb, Write, subject_of
 
@@ -20,11 +20,15 @@ def plan(inputs: Inputs, plan: Plan) -> None:
     members = [_member(inputs, pod) for pod in inputs.instances.pods.values() if pod.live]
     if least:
         count = _admit(inputs, plan, least, members, stored.spec.min_member if stored else None)
-        keep = Write(Verb.KEEP, gang.pod_group(group, scheduler, count, stored))
+        blueprints = inputs.accepted.resolved.blueprints
+        left = network_topology.roles_left_to(scheduler, blueprints, least.keys())
+        sizes = {role: _fewest_pods(inputs, role) for role in left}
+        pod_group = gang.pod_group(group, scheduler, count, stored)
+        keep = Write(Verb.KEEP, network_topology.constrained(pod_group, blueprints, sizes))
         plan.supports.append(keep)
         # A scheduler never places a pod whose PodGroup is missing, so such a pod goes without its gang.
         if stored or keep.subject not in inputs.refused:
-            plan.gang_roles = least.keys()
+            plan.gang_roles, plan.volcano_roles = least.keys(), left
     elif any(member.marked and not member.scheduled for member in members):
         # The gang was turned off, but these pods still name it.
         plan.supports.append(Write(Verb.KEEP, gang.pod_group(group, scheduler, 1, stored)))
@@ -54,6 +58,12 @@ def _admit(
         for _ in range(count)
     ]
     return gang.min_member(inputs.group, least, inputs.accepted.replicas, members + coming, admitted, stored)
+
+
+def _fewest_pods(inputs: Inputs, role: str) -> int:
+    """Volcano places no instance that has fewer pods than it is told, and a rollout may be changing that."""
+    sizes = (each.size for each in inputs.instances.of(role).everyone)
+    return min([len(inputs.accepted.resolved.blueprints[role].slots), *sizes])
 
 
 def _member(inputs: Inputs, pod: Pod) -> gang.Member:

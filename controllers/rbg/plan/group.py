@@ -7,7 +7,15 @@ from msgspec.structs import replace
 
 from understudy.controllers.api import controls
 from understudy.controllers.api.core import ConfigMap, ControllerRevision, Pod, Service
-from understudy.controllers.rbg.plan import gangs, health, node_history, progress, publishing, scale_down
+from understudy.controllers.rbg.plan import (
+    gangs,
+    health,
+    node_history,
+    placement,
+    progress,
+    publishing,
+    scale_down,
+)
 from understudy.controllers.rbg.plan.model import Inputs, Plan, Subject, Verb, Write
 from understudy.controllers.rbg.plan.pods import plan_pods
 from understudy.controllers.rbg.plan.protection import Protection
@@ -32,6 +40,7 @@ def plan_group(inputs: Inputs, published: publishing.Published) -> Plan:
     if revision := inputs.revisions.missing(inputs.accepted.resolved):
         plan.supports.append(Write(Verb.CREATE, revision))
     gangs.plan(inputs, plan)
+    placement.plan(inputs, plan)
     node_history.plan(inputs, plan)
     protection.plan(plan)
     plan.movable_roles = protection.movable

@@ -1,6 +1,6 @@
 """What goes into the planner, and what comes out."""
 
-from collections.abc import Collection, Mapping, Set
+from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
@@ -18,10 +18,11 @@ from understudy.controllers.rbg.plan.index import GroupInstances
 from understudy.controllers.rbg.plan.revisions import Revisions
 from understudy.controllers.rbg.spec.resolution import Resolved
 from understudy.controllers.rbg.template.blueprint import Blueprint
+from understudy.controllers.shared.capacity import Demand
 from understudy.controllers.shared.stalls import Stall
 from understudy.metrics.rbg import Cause
 from understudy.runtime.cache.reader import Cache
-from understudy.runtime.objects import Json, Object
+from understudy.runtime.objects import Json, Key, Object
 
 
 class Verb(StrEnum):
@@ -32,6 +33,7 @@ class Verb(StrEnum):
     PATCH = "patch"
     UPDATE = "update"
     """Patch a pod to a new revision."""
+    PLACE = "choose a domain for"
     GATE = "set a readiness gate of"
     ADOPT = "take back"
     TRY_OUT = "try out"
@@ -111,6 +113,25 @@ class Drain(NamedTuple):
     """The machine is about to stop, so the instance cannot wait for another's spare."""
 
 
+class Attempts(NamedTuple):
+    """How an instance, or all those of a rule, have fared in the topology domains that they were sent to."""
+
+    failures: int = 0
+    retry_at: float = 0.0
+    tried: tuple[str, ...] = ()
+    unplaced_since: float = 0.0
+
+
+class Promise(NamedTuple):
+    """Room that a plan counts on, and that the cache does not show to the groups planned beside it."""
+
+    node: str
+    demand: Demand
+    pod: Key | None
+    """The gated pod that it is for. None for one that does not exist yet."""
+    is_exclusive: bool
+
+
 @dataclass(frozen=True)
 class Memory:
     """What one plan hands to the next. Losing it costs time or precision, never safety."""
@@ -122,6 +143,7 @@ class Memory:
     """The instances that we are stopping pod by pod, so that a missing pod is no failure."""
     replacements: Mapping[str, tuple[int, float]] = field(default_factory=dict)
     """How often single pods or spares were replaced in a row, and when last."""
+    attempts: Mapping[str, Attempts] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -136,6 +158,8 @@ class Inputs:
     refused: Set[Subject]
     over_quota: Mapping[str, float]
     """The roles whose pods a quota refuses, and since when."""
+    promises: Mapping[Key, Sequence[Promise]]
+    """Of each group's last plan."""
     scheduler: gang.Scheduler
     now: float
 
@@ -163,6 +187,11 @@ class Plan:
     """Deletions of objects that nothing needs any more."""
 
     gang_roles: Collection[str] = ()
+    volcano_roles: Collection[str] = ()
+    """Those whose topology constraints are left to Volcano."""
+    held: set[str] = field(default_factory=set)
+    """The new pods that are gated until they have a topology domain."""
+    promises: list[Promise] = field(default_factory=list)
     movable_roles: Collection[str] = ()
     """Those that can surge. Their new pods avoid draining nodes."""
     hostnames: dict[str, list[str]] = field(default_factory=dict)
@@ -190,13 +219,14 @@ class Plan:
 
     stopping: set[str] = field(default_factory=set)
     replacements: dict[str, tuple[int, float]] = field(default_factory=dict)
+    attempts: dict[str, Attempts] = field(default_factory=dict)
     wake_at: float | None = None
 
     @property
     def memory(self) -> Memory:
         """For the next plan, if this one is carried out."""
         roles = {status.name: status for status in self.roles}
-        return Memory(roles, self.records, self.stopping, self.replacements)
+        return Memory(roles, self.records, self.stopping, self.replacements, self.attempts)
 
     def subjects(self) -> set[Subject]:
         writes = (*self.supports, *self.deletes, *self.patches, *self.leftovers)

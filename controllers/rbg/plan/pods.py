@@ -18,6 +18,7 @@ from understudy.controllers.rbg.plan import (
     progress,
     recovery,
     renewal,
+    setbacks,
     shortage,
     suspension,
 )
@@ -81,10 +82,12 @@ def plan_pods(inputs: Inputs, drains: Sequence[Drain], unsupported: Mapping[str,
         for name in started
     )
     layouts = _lay_out({role: RevisionTrial(role) for role in planned}, matches, rules)
+    misplaced = setbacks.find(inputs, plan, layouts)
     for role, layout in layouts.items():
         layout.shrink()
         layout.rollout.advance(layout.take)
         renewal.advance(role, layout.rollout)
+        setbacks.give_back(role, misplaced)
         recovery.heal(role)
         layout.grow()
         gates.keep_true(role)

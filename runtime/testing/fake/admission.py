@@ -120,6 +120,10 @@ def _pod_problems(spec: Json, old: Json | None) -> Problems:
     for field in ("hostname", "subdomain"):
         if spec.get(field) and not _SHORT_NAME.fullmatch(spec[field]):
             yield f"spec.{field}", f'Invalid value: "{spec[field]}": must be a valid DNS label'
+    if old is not None and old.get("schedulingGates"):
+        if not old.get("nodeSelector", {}).items() <= spec.get("nodeSelector", {}).items():
+            yield "spec.nodeSelector", "Invalid value: only additions to spec.nodeSelector are allowed"
+        spec, old = ({**each, "nodeSelector": None, "affinity": None} for each in (spec, old))
     if old is not None and spec != old and _immutable_part(spec) != _immutable_part(old):
         yield "spec", "Forbidden: pod updates may not change fields other than `spec.containers[*].image`"
 
