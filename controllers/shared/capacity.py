@@ -125,6 +125,12 @@ class Room:
         self._cache = cache
         self._free: dict[str, Amounts] = {}
 
+    def only(self, nodes: Iterable[str]) -> "Room":
+        """Some of its nodes. What is taken there is taken here."""
+        part = Room(self._cache, (self.nodes[name] for name in nodes))
+        part._free = self._free
+        return part
+
     def without(self, node: str) -> "Room":
         """A copy that leaves the node out. Changing it leaves this one as it is."""
         copy = Room(self._cache, (each for name, each in self.nodes.items() if name != node))

@@ -87,14 +87,24 @@ def place_again(room: Room, pods: Sequence[Pod]) -> list[str] | None:
     packing = packing_of(pods[0].metadata.annotations) if pods else None
     if not packing:
         return room.place(demands)
-    # What the instance shares with others stays put, since they and the instance itself are still there.
-    nodes = list(room.nodes)
-    for key in filter(None, (each.pack.required for each in packing.shared)):
-        if home := next(filter(None, (room.domain_of(pod, key) for pod in pods)), None):
-            nodes = domains(room, nodes, key).get(home, [])
     batch = Batch(pack=packing.instance, demands=demands)
-    pack(room, [batch], nodes)
+    pack(room, [batch], _within_rules(room, pods[0]))
     return next(iter(batch.seats), None)
+
+
+def domains_for(room: Room, pod: Pod) -> Sequence[Nodes]:
+    """A successor of the pod's instance must fit within one of these."""
+    nodes, key = _within_rules(room, pod), packing_of(pod.metadata.annotations).instance.required
+    return list(domains(room, nodes, key).values()) if key else [nodes]
+
+
+def _within_rules(room: Room, pod: Pod) -> Nodes:
+    """A domain that the pod shares with other instances stays theirs while any of them is there."""
+    nodes = list(room.nodes)
+    for key in filter(None, (each.pack.required for each in packing_of(pod.metadata.annotations).shared)):
+        if home := room.domain_of(pod, key):
+            nodes = domains(room, nodes, key).get(home, [])
+    return nodes
 
 
 def demand_of(pod: Pod) -> Demand:

@@ -5,11 +5,14 @@ from datetime import datetime, timedelta
 from understudy.controllers.api.core import Node, Pod, cluster_key
 from understudy.controllers.api.drainers import Drainer
 from understudy.controllers.api.surge import MOVE_ANYWAY, Cause, Phase, Surge
-from understudy.controllers.shared.capacity import Demand, Room
+from understudy.controllers.api.topology import packing_of
+from understudy.controllers.shared.capacity import Room
+from understudy.controllers.shared.packing import place_again
+from understudy.controllers.shared.retirement import size_of
 from understudy.controllers.surge import forecast
 from understudy.controllers.surge.lifecycle import LACKED_ROOM, NODE_WAIT, ROOM_WAIT, Outlook, room_due
 from understudy.controllers.surge.strategies.protocol import Progress
-from understudy.controllers.surge.subject import Subject, instance_pods
+from understudy.controllers.surge.subject import Subject, by_instance, instance_pods
 from understudy.controllers.surge.turns import siblings_of
 from understudy.runtime import errors
 from understudy.runtime.cache.reader import Cache
@@ -68,7 +71,15 @@ def _is_promised(cache: Cache, subject: Subject, now: datetime) -> bool:
 
 
 def _fits(room: Room, pods: list[Pod]) -> bool:
-    return room.place([Demand.of(pod.spec) for pod in pods]) is not None
+    return all(place_again(room, each) is not None for each in _as_placed(pods))
+
+
+def _as_placed(pods: list[Pod]) -> list[list[Pod]]:
+    """Under a topology constraint each instance needs a domain of its own. A spare repeats an instance."""
+    if not pods or not packing_of(pods[0].metadata.annotations):
+        return [pods]
+    spare = pods[: size_of(pods)]
+    return [spare, *by_instance(pods[len(spare) :]).values()]
 
 
 def _role_lacks_room(cache: Cache, surge: Surge, now: datetime) -> bool:

@@ -97,7 +97,8 @@ async def _tell(story, world, judge):
 
     world.cluster.note("the world calms down")
     stage.calm_down()
-    world.nodes.add(gpus=1000)
+    for _ in range(world.nodes.racks or 1):
+        world.nodes.add(gpus=1000)
     mend(stage.workload)
     if await _converges(stage, judge) and (ending := story.get("ending")):
         world.cluster.note(f"one last {ending}")

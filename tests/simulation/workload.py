@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from tests.simulation.world.cluster import GROUPS, POLICIES, SETS
 from tests.simulation.world.nodes import GPU, UNREACHABLE
+from tests.support.racks import BLOCK, RACK
 from understudy.controllers.api import controls, labels
 from understudy.controllers.api.digests import digest
 from understudy.controllers.api.group import API_VERSION
@@ -13,8 +14,11 @@ from understudy.controllers.api.surge import OPT_IN
 from understudy.controllers.api.warmup import PRE_PULL
 
 NAME = "g"
+MOST_GROUPS = 6
 RELEASE = "sim.understudy.dev/release"
 """A label that names all that a role's pods are built from, so that checks need not trust revision hashes."""
+CONSTRAINTS = "sim.understudy.dev/constraints"
+"""An annotation for checks: `rack` and `block` for those required levels, `near` for a preferred block."""
 BAD_IMAGES = ("never-ready", "unpullable", "crash-loop")
 MATCHING = {"rollingUpdate": {"matchRevisions": True}}
 
@@ -54,6 +58,10 @@ class Role:
     adapter: bool = False
     excluded: str = ""
     """The value of `excluded-ordinals`."""
+    pack: str = ""
+    """Whether one rack for each instance is `required` or `preferred`."""
+    colocated: str = ""
+    """The same for one block for the whole group. The workload sets it."""
     mistake: str = ""
     """`template` is refused by the API server, and `reference` by the operator."""
 
@@ -61,6 +69,7 @@ class Role:
     def release(self):
         shape = f"{self.size}{self.components[:1]}{'x' * self.stateless}{'m' * (self.mistake == 'template')}"
         shape += "t" * bool(self.toleration) + "c" * self.sidecar
+        shape += {"required": "R", "preferred": "P", "": ""}[self.pack]
         image = "_".join(filter(None, (self.image, self.worker_image)))
         return f"{image}.v{self.version}{self.worker_version}{self.label}.s{shape}"
 
@@ -80,7 +89,10 @@ class Role:
 class Workload:
     """One group, or a set of them."""
 
-    def __init__(self, cluster, roles, *, groups=None, groups_unavailable=1, policy=None, **annotated):
+    def __init__(
+        self, cluster, roles, *, groups=None, groups_unavailable=1, policy=None, colocated="", **annotated
+    ):
+        self.colocated = colocated
         self.roles = {name: Role(**settings) for name, settings in roles.items()}
         self.groups = groups
         """The size of the set, or None for a lone group."""
@@ -127,20 +139,29 @@ class Workload:
 
     def coordinate(self, strategy):
         self.policy = strategy
-        objects, exists = self._cluster.objects, self._cluster.get(POLICIES, NAME)
-        spec = {
-            "policies": [{"name": "rule", "roles": self.matched or list(self.roles), "strategy": strategy}]
-        }
-        if strategy and exists:
-            objects.patch(POLICIES, NAME, {"spec": spec})
-        elif strategy:
-            objects.create(_object("CoordinatedPolicy", spec, {}))
+        rule = {"name": "rule", "roles": self.matched or list(self.roles), "strategy": strategy}
+        near = {"scheduling": {"topologyConstraint": {"pack": {self.colocated: BLOCK}}}}
+        colocation = [{"name": "near", "roles": list("abc"), "strategy": near}] if self.colocated else []
+        self._set_rules(NAME, [rule] * bool(strategy) + colocation)
+        for index in range(MOST_GROUPS) if self.colocated and self.groups is not None else ():
+            self._set_rules(f"{NAME}-{index}", colocation)
+
+    def _set_rules(self, name, rules):
+        objects, exists = self._cluster.objects, self._cluster.get(POLICIES, name)
+        if rules and exists:
+            objects.patch(POLICIES, name, {"spec": {"policies": rules}})
+        elif rules:
+            objects.create(
+                _object("CoordinatedPolicy", {"policies": rules}, {}) | {"metadata": {"name": name}}
+            )
         elif exists:
-            objects.delete(POLICIES, NAME)
+            objects.delete(POLICIES, name)
 
     def _manifest(self):
         peers = digest({name: role.release for name, role in self.roles.items()}) if self.matched else ""
-        roles = {name: replace(role, peers=peers) for name, role in self.roles.items()}
+        roles = {
+            name: replace(role, peers=peers, colocated=self.colocated) for name, role in self.roles.items()
+        }
         group = group_manifest(roles, **self.annotated)
         if self.groups is None:
             return group
@@ -191,6 +212,7 @@ def _role(name, role, roles):
         "minReadySeconds": role.min_ready,
         "podManagementPolicy": "OrderedReady" if role.ordered else "Parallel",
         "scalingAdapter": {"enable": role.adapter},
+        **({"instanceTopologyConstraint": {"pack": {role.pack: RACK}}} if role.pack else {}),
         **_pattern(role),
     }
 
@@ -231,4 +253,8 @@ def _template(role, engine):
         spec["tolerations"] = [toleration | {"tolerationSeconds": role.toleration}]
     if role.mistake == "template":
         spec["containers"].append({"name": "forgot-the-image"})
-    return {"metadata": {"labels": {RELEASE: role.release + role.peers}}, "spec": spec}
+    metadata = {"labels": {RELEASE: role.release + role.peers}}
+    if role.pack or role.colocated:
+        shared = {"required": "block", "preferred": "near", "": ""}[role.colocated]
+        metadata["annotations"] = {CONSTRAINTS: f"{'rack' * (role.pack == 'required')} {shared}"}
+    return {"metadata": metadata, "spec": spec}

@@ -73,7 +73,8 @@ def _unplaced(role: RolePlan, earlier: Mapping[str, Attempts]) -> Iterator[tuple
             continue
         # Neither the scheduler's first verdict on a pod that has waited, nor a neighbour's exit, wakes us.
         role.wait_until(role.now + _LOOK_AGAIN)
-        if not (refused := [pod for pod in sent if not is_waiting(pod) and not _room_is_coming(role, pod)]):
+        refused = [pod for pod in sent if not is_waiting(pod)]
+        if not refused or any(_room_is_coming(role, pod) for pod in instance.live.values()):
             continue
         key = attempts_key(instance)
         attempts = role.plan.attempts.get(key, Attempts())

@@ -12,8 +12,10 @@ from understudy.controllers.api.surge import (
     Mode,
     Why,
 )
+from understudy.controllers.api.topology import Packing, packing_of
 from understudy.controllers.shared.availability import budget_of
 from understudy.controllers.shared.capacity import Demand, Room, describe, gpus, total
+from understudy.controllers.shared.packing import place_again
 from understudy.controllers.surge.forecast.destinations import instances_of
 from understudy.controllers.surge.forecast.leavers import Action, Leaver, leaver_key
 from understudy.controllers.surge.strategies import strategy_of
@@ -48,7 +50,11 @@ class Placements:
 
 def size_of(pods: Sequence[Pod]) -> str:
     size = describe(total(Demand.of(pod.spec).requests for pod in pods))
-    return size if len(pods) == 1 else f"{size} in {len(pods)} pods"
+    size = size if len(pods) == 1 else f"{size} in {len(pods)} pods"
+    packing = packing_of(pods[0].metadata.annotations) if pods else Packing()
+    levels = [f"its present {each.pack.required}" for each in packing.shared if each.pack.required]
+    levels += [f"one {packing.instance.required}"] if packing.instance.required else []
+    return f"{size}, within {' and '.join(levels)}" if levels else size
 
 
 def allowances_of(cache: Cache, leavers: Iterable[Leaver]) -> list[Allowance]:
@@ -103,7 +109,7 @@ def find_room(leaver: Leaver, allowance: Allowance, room: Room, result: Placemen
     elif leaver.action is Action.SURGE and allowance.spare:
         cover, allowance.spare = allowance.spare, []
     elif leaver.action is Action.SURGE:
-        cover = list(zip(room.place(demands) or (), demands, strict=False))
+        cover = list(zip(place_again(room, leaver.pods) or (), demands, strict=False))
         result.loads += uses_gpus and bool(cover)
 
     if not cover and leaver.action is not Action.EVICT and allowance.unplaced >= allowance.slack:
@@ -119,7 +125,7 @@ def find_room(leaver: Leaver, allowance: Allowance, room: Room, result: Placemen
     nodes: list[str] | None = [node for node, _ in cover]
     if leaver.returns or not cover:
         result.loads += uses_gpus
-        nodes = room.place(demands)
+        nodes = place_again(room, leaver.pods)
         if nodes is not None:
             allowance.spare = cover
         elif cover:  # the spare stays until the instance has room

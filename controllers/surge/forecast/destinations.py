@@ -12,7 +12,8 @@ from understudy.controllers.api.surge import (
     Surge,
     is_draining,
 )
-from understudy.controllers.shared.capacity import Demand, Room
+from understudy.controllers.shared.capacity import Room
+from understudy.controllers.shared.packing import place_again
 from understudy.controllers.surge.strategies.group import role_pods
 from understudy.controllers.surge.subject import (
     by_instance,
@@ -30,25 +31,25 @@ def destination_nodes(cache: Cache, drained: Collection[str]) -> list[Node]:
     return sorted((each for each in nodes if each.metadata.name not in drained), key=lambda each: each.key)
 
 
-def returning(cache: Cache, now: datetime) -> list[list[Demand]]:
+def returning(cache: Cache, now: datetime) -> list[list[Pod]]:
     """The instances that left with no spare, and have no node yet. The next room is theirs.
 
     Their pods may not exist for the moment, and a spare that took their place would keep them down.
     """
-    waiting: list[list[Demand]] = []
+    waiting: list[list[Pod]] = []
     for role, moved in Counter(surge.role_key for surge in cache.find(_MOVED, True)).items():
         if instances := instances_of(cache, role):
             model = max(instances, key=len)
             placed = sum(bool(pod.spec.node_name) for pods in instances for pod in pods)
             lacking = ceil(subject_of(cache, model[0], now).replicas - placed / len(model))
-            waiting += [[Demand.of(pod.spec) for pod in model]] * min(moved, lacking)
+            waiting += [model] * min(moved, lacking)
     return waiting
 
 
 def room_beside(cache: Cache, drained: Collection[str], now: datetime) -> Room:
     room = Room(cache, destination_nodes(cache, drained))
     for instance in returning(cache, now):
-        room.place(instance)
+        place_again(room, instance)
     return room
 
 

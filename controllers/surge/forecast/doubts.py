@@ -8,9 +8,11 @@ from understudy.controllers.api.surge import (
     Cause,
     Why,
 )
+from understudy.controllers.api.topology import packing_of
 from understudy.controllers.shared.capacity import Demand, Room
+from understudy.controllers.shared.packing import domains_for
 from understudy.controllers.surge.forecast.allowances import Allowance, spares_of
-from understudy.controllers.surge.forecast.leavers import Action
+from understudy.controllers.surge.forecast.leavers import Action, Leaver
 from understudy.runtime.cache.reader import Cache
 
 
@@ -51,11 +53,21 @@ def doubt_about(allowance: Allowance, seekers: Counter[Demand], room: Room) -> W
     if len(own) > 1:
         own.update(demand for each in spares_of(allowance) for demand in each.demands)
     for demand, count in own.items():
-        if (
-            room.sure_places(demand, rivals + own - Counter({demand: count}), count - excused)
-            < count - excused
-        ):
+        leaver, others = (
+            next(each for each in needy if demand in each.demands),
+            rivals + own - Counter({demand: count}),
+        )
+        if _sure_places(room, leaver, demand, others, count - excused) < count - excused:
             return Why(
                 Cause.ROOM_UNKNOWN, "Room is so tight that it depends on where the scheduler puts other pods."
             )
     return None
+
+
+def _sure_places(room: Room, leaver: Leaver, demand: Demand, rivals: Counter[Demand], enough: int) -> int:
+    """Under a required level, places count only where a whole instance's are in one domain."""
+    if not (packing := packing_of(leaver.pods[0].metadata.annotations)).required:
+        return room.sure_places(demand, rivals, enough)
+    step = leaver.demands.count(demand) if packing.instance.required else 1
+    parts = (room.only(nodes) for nodes in domains_for(room, leaver.pods[0]))
+    return sum(part.sure_places(demand, rivals) // step * step for part in parts)

@@ -16,6 +16,7 @@ from understudy.controllers.api.surge import (
     Why,
 )
 from understudy.controllers.shared.capacity import Demand
+from understudy.controllers.shared.packing import demand_of
 from understudy.controllers.surge.assessment import Outcome, assess
 from understudy.controllers.surge.strategies import strategy_of
 from understudy.controllers.surge.subject import (
@@ -51,7 +52,7 @@ class Leaver:
 
     @property
     def demands(self) -> list[Demand]:
-        return [Demand.of(pod.spec) for pod in self.pods]
+        return [demand_of(pod) for pod in self.pods]
 
     @property
     def returns(self) -> bool:

@@ -11,6 +11,7 @@ from tests.simulation.actors import (
     pre_pull,
     sizing,
     tenants,
+    topology,
 )
 from tests.simulation.actors.stage import ACTIONS, THEMES, Stage
 
@@ -28,4 +29,5 @@ __all__ = [
     "pre_pull",
     "sizing",
     "tenants",
+    "topology",
 ]

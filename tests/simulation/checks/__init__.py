@@ -14,6 +14,7 @@ from tests.simulation.checks.sets import Sets
 from tests.simulation.checks.status import Status
 from tests.simulation.checks.stops import Stops
 from tests.simulation.checks.suspensions import Suspensions
+from tests.simulation.checks.topology import Topology
 from tests.simulation.checks.traffic import Traffic
 
 CHECKS = (
@@ -32,4 +33,5 @@ CHECKS = (
     Matching,
     PrePull,
     Suspensions,
+    Topology,
 )

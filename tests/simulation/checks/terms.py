@@ -81,7 +81,7 @@ def terms_of(role, replicas, strategy):
         starts_first="head" if components[-1].get("annotations") else "",
         skew=update.get("maxSkew"),
         is_paced="scaling" in strategy,
-        has_gang_minimum="scheduling" in strategy,
+        has_gang_minimum="gang" in strategy.get("scheduling", {}),
     )
 
 

@@ -1,12 +1,14 @@
 """Machines, and what the node lifecycle controller and the pod garbage collector do about lost ones."""
 
 from tests.simulation.world.cluster import is_true
+from tests.support.racks import BLOCK, RACK
 from understudy.runtime.testing import pods
 from understudy.runtime.testing.fake.kinds import NODE
 from understudy.runtime.testing.fake.registry import Write
 from understudy.runtime.testing.images import PULL_DELAY
 
 GPU = "nvidia.com/gpu"
+
 UNREACHABLE = "node.kubernetes.io/unreachable"
 DEFAULT_TOLERATION = 300
 """Seconds for which a pod stays on an unreachable node, unless it says otherwise."""
@@ -15,7 +17,8 @@ ORPHAN_QUARANTINE = 40
 
 
 class Nodes:
-    def __init__(self, cluster, kubelets, *, start, stop, pull, noticed_after):
+    def __init__(self, cluster, kubelets, *, start, stop, pull, noticed_after, racks=0):
+        self.racks = racks
         self._cluster = cluster
         self._kubelets = kubelets
         self._delays = start, stop, pull
@@ -30,7 +33,9 @@ class Nodes:
     def add(self, gpus):
         # No two nodes are equally fast, or the pods of an instance would always change together.
         start, stop, pull = (delay * (1 + self._added % 4 / 5) for delay in self._delays)
-        metadata = pods.node_metadata(f"n{self._added}", {}, start, stop)
+        rack = self._added % (self.racks or 1)
+        domains = {RACK: f"r{rack}", BLOCK: f"b{rack // 2}"} if self.racks else {}
+        metadata = pods.node_metadata(f"n{self._added}", domains, start, stop)
         metadata["annotations"][PULL_DELAY] = str(pull)
         status = {
             "allocatable": pods.ROOM_FOR_ANYTHING | {GPU: str(gpus)},

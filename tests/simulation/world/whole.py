@@ -23,19 +23,26 @@ class World:
         noticed_after=5,
         webhook=False,
         packs=False,
+        racks=0,
     ):
         """`gpus` is for each node. The rest are seconds: to start a container, to stop a pod, to pull an
         image, for a kubelet to react, and for a silent node to be marked unreachable.
-        `packs` fills nodes one by one."""
+        `packs` fills nodes one by one. Nodes are dealt in turn into `racks`, of which two make a block."""
         self.start = start
         self.cluster = Cluster(clock)
         self.kubelets = Kubelets(self.cluster, lag)
         self.nodes = Nodes(
-            self.cluster, self.kubelets, start=start, stop=stop, pull=pull, noticed_after=noticed_after
+            self.cluster,
+            self.kubelets,
+            start=start,
+            stop=stop,
+            pull=pull,
+            noticed_after=noticed_after,
+            racks=racks,
         )
         self.admission = Admission(self.cluster)
         self.operator = Operator(self.cluster, self.admission, webhook, warmups=bool(pull))
-        Scheduler(self.cluster, packs)
+        self.scheduler = Scheduler(self.cluster, packs)
         Budgets(self.cluster)
         for _ in range(nodes):
             self.nodes.add(gpus)
