@@ -22,6 +22,7 @@ from bench import (
     options,
     report,
     script,
+    topology,
     webhook,
     wide,
 )
@@ -48,6 +49,7 @@ SCENARIOS: dict[str, Scenario] = {
     "scale": fleet.scale,
     "large": fleet.large,
     "wide": wide.ours,
+    "topology": topology.ours,
     "foreign": foreign.ours,
     "limits": limits.ours,
     "adopt": adopt.ours,

@@ -34,6 +34,7 @@ def add(parser: argparse.ArgumentParser) -> None:
         ("--large-max-unavailable", 1, "large: instances of a role that roll at once"),
         ("--set-groups", 600, "wide: groups in the set"),
         ("--warmup-nodes", 1000, "wide: nodes to warm up"),
+        ("--packed-instances", 50, "topology: instances of 3 nodes"),
         ("--foreign-pods", 50_000, "foreign: replayed pods"),
         ("--limit-groups", 10_000, "limits: replayed groups, each with half a node and 6 other pods"),
         ("--churn", 10_000, "foreign: changes to them, sent at 500 a second"),

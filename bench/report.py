@@ -18,6 +18,7 @@ _TITLES = {
     "scale": "Many groups",
     "large": "One large group",
     "wide": "Other features",
+    "topology": "Topology",
     "foreign": "Pods that are not ours",
     "limits": "The largest cluster",
     "adopt": "Adopt",

@@ -6,6 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from bench.results import Results
+from bench.topology import WAYS
 from understudy.runtime.host.leader import WRITE_SECONDS
 
 
@@ -38,6 +39,7 @@ def tables(results: Results) -> dict[str, list[Row]]:
         "scale": _scale(results),
         "large": _large(results),
         "wide": _wide(results),
+        "topology": _topology(results),
         "foreign": _foreign(results),
         "limits": _limits(results),
         "adopt": _adopt(results),
@@ -204,6 +206,17 @@ def _adopt(results: Results) -> Iterator[Row]:
     yield Row("`understudy adopt --dry-run`", "s", ours("dry_run_seconds"), 5)
     yield Row("`understudy adopt --yes`", "s", ours("adopt_seconds"), 0.3 * ours("groups"), "0.3 a group")
     yield Row("Pods replaced once the operator runs", "", ours("pods_replaced"), 0)
+
+
+def _topology(results: Results) -> Iterator[Row]:
+    ours = partial(results.median, "topology")
+    for way, name in WAYS.items():
+        limit = None if way == "affinity" else 0
+        yield Row(f"Instances placed whole, of {ours('instances'):g}: {name}", "", ours(f"{way}_whole"))
+        for outcome in ("split", "stranded", "waiting"):
+            yield Row(f"Instances {outcome}: {name}", "", ours(f"{way}_{outcome}"), limit)
+        yield Row(f"GPUs held by stranded instances: {name}", "", ours(f"{way}_idle_gpus"), limit)
+        yield Row(f"Time: {name}", "s", ours(f"{way}_seconds"))
 
 
 def _commands(results: Results) -> Iterator[Row]:

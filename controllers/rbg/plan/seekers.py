@@ -164,7 +164,8 @@ class Layout:
         homes = {key: home for key in levels for pod in seeker.peers if (home := room.domain_of(pod, key))}
         tried = self._plan.attempts.get(attempts_key(instance), Attempts()).tried
         rules = self.rules_over(instance.role, packing)
-        is_extra = instance.spare_for or instance.ordinal >= self._inputs.accepted.replicas[instance.role]
+        own = self._inputs.accepted.ordinals_of(instance.role)
+        is_extra = instance.spare_for or (instance.ordinal >= 0 and instance.ordinal not in own)
         rank = (
             _EXTRA if is_extra else _FIRST_OF_ROLE if seeker.peers else self._rank(instance.role, rules, _OWN)
         )
