@@ -14,10 +14,9 @@ from understudy.controllers.api.topology import Colocation, Pack, Packing, packi
 from understudy.controllers.rbg.objects import affinity, gang
 from understudy.controllers.rbg.plan.instances import Instance
 from understudy.controllers.rbg.plan.model import Attempts, Inputs, Plan
-from understudy.controllers.rbg.previews import sample
-from understudy.controllers.rbg.problems import Invalid
 from understudy.controllers.rbg.template import topology
 from understudy.controllers.rbg.template.blueprint import Blueprint
+from understudy.controllers.rbg.template.meaning import without_nulls
 from understudy.controllers.shared.capacity import Demand, Room
 from understudy.controllers.shared.packing import Batch, Scope, Unit, demand_of
 
@@ -250,9 +249,13 @@ class Layout:
 
     def _from_template(self, blueprint: Blueprint, component: str) -> Demand:
         """Admission may add tolerations: those that the group's pods have, and one for each device."""
+        part = blueprint.parts[component]
+        body = without_nulls(part.template["spec"])
+        for injection in part.injections:
+            injection.apply(body)
         try:
-            spec = msgspec.convert(sample(self._inputs.group, blueprint, component)["spec"], PodSpec)
-        except (msgspec.ValidationError, Invalid):  # the API server will say what is wrong
+            spec = msgspec.convert(body, PodSpec)
+        except msgspec.ValidationError:  # the API server will say what is wrong
             return Demand.of(PodSpec())
         seen = {each for pod in self._inputs.instances.pods.values() for each in pod.spec.tolerations}
         devices = (Toleration(name, "Exists") for name in Demand.of(spec).requests if "/" in name)
