@@ -29,6 +29,8 @@ from understudy.runtime.selectors import LabelSelector
 
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+ROLLOUT_SIZE = "rollout.argoproj.io/desired-replicas"
+"""Annotation on the ReplicaSets of an Argo Rollout: the size of the whole Rollout."""
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 _OTHERS_ANNOTATIONS = frozenset({DELETION_COST, SAFE_TO_EVICT, DO_NOT_DISRUPT})
 """Those that surge reads."""
@@ -309,7 +311,8 @@ class _Workload(Object, frozen=True):
     def compact(self) -> Self:
         """Drops others' annotations, which can hold a whole copy of the manifest."""
         notes = self.metadata.annotations
-        kept = {k: v for k, v in notes.items() if k.startswith((OWN_PREFIX, "deployment.kubernetes.io/"))}
+        read = OWN_PREFIX, "deployment.kubernetes.io/", ROLLOUT_SIZE
+        kept = {k: v for k, v in notes.items() if k.startswith(read)}
         return replace(self, metadata=replace(self.metadata, annotations=kept))
 
 

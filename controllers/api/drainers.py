@@ -80,9 +80,12 @@ def drainer_behind(user: str, runs_on: str | None, pod: Pod) -> Drainer | None:
     return Drainer.SPOT_INTERRUPTION if is_local else Drainer.TERMINATION_HANDLER
 
 
-def longest_hold(pod: Pod) -> timedelta:
-    """How long after a two-minute notice the pod can stay, and still stop gracefully."""
-    grace = timedelta(seconds=pod.spec.termination_grace_period_seconds)
+def longest_hold(pod: Pod, *, has_leader: bool = False) -> timedelta:
+    """How long after a two-minute notice the pod can stay, and still stop gracefully.
+
+    A worker's time to stop goes to its leader, which needs it for the last requests.
+    """
+    grace = timedelta(seconds=0 if has_leader else pod.spec.termination_grace_period_seconds)
     return _SPOT_NOTICE - min(grace, _LONGEST_GRACE) - _MARGIN
 
 

@@ -36,6 +36,15 @@ class Assessment(NamedTuple):
         return self.refused or self.outcome in (Outcome.SURGE, Outcome.MOVE)
 
 
+_LEADER_STOPPING = Assessment(
+    Outcome.HOLD,
+    Why(
+        Cause.LEADER_STOPPING,
+        "The instance's leader is finishing its requests, and needs this pod until it has.",
+    ),
+)
+
+
 def assess(subject: Subject) -> Assessment:
     pod, mode = subject.pod, subject.opt_in.mode
     if not pod.live or pod.status.phase == "Pending":
@@ -46,6 +55,8 @@ def assess(subject: Subject) -> Assessment:
     if mode is Mode.DISABLED:
         return _without_surge(subject, closed)
 
+    if subject.is_needed_by_leader:
+        return _LEADER_STOPPING
     guarded = subject.is_guarded
     if not (closed or (pod.ready and (guarded or mode is Mode.ALWAYS))) or (subject.covered and not closed):
         return Assessment(Outcome.EVICT, _why_free(subject))
@@ -57,8 +68,7 @@ def assess(subject: Subject) -> Assessment:
     if closed and (subject.covered or (closed.cause is Cause.BUDGET_NOT_OBSERVED and mode is Mode.ENABLED)):
         return Assessment(Outcome.WAIT, closed)
     if subject.leader_is_stopping:
-        message = "The instance's leader is finishing its requests, and needs this pod until it has."
-        return Assessment(Outcome.HOLD, Why(Cause.LEADER_STOPPING, message))
+        return _LEADER_STOPPING
     if guarded:
         return Assessment(
             Outcome.SURGE, Why(Cause.WHOLE_INSTANCE, "The instance leaves once a spare one is Ready.")

@@ -133,8 +133,7 @@ class Reconciler:
             look_at = now + timedelta(seconds=waiting.seconds)
         surge = await self._write(ctx, surge, wanted.status, subject)
         if notice and notice.may_delete and now >= notice.leave_by:
-            await spot_notices.stop_gracefully(ctx, subject)
-            return None
+            return await spot_notices.stop_gracefully(ctx, subject)
 
         times = [look_at]
         if notice and now < notice.leave_by:

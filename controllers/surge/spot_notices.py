@@ -2,12 +2,14 @@
 
 from contextlib import suppress
 from datetime import datetime, timedelta
+from functools import partial
 from typing import NamedTuple
 
 from understudy.controllers.api.core import Node, cluster_key
 from understudy.controllers.api.drainers import Drainer, longest_hold
 from understudy.controllers.api.surge import Surge
-from understudy.controllers.shared.retirement import leader_of
+from understudy.controllers.shared import retirement
+from understudy.controllers.shared.draining_nodes import is_lost
 from understudy.controllers.surge.subject import Subject, instance_pods
 from understudy.runtime import errors
 from understudy.runtime.context import Context
@@ -72,15 +74,16 @@ def karpenters_spot_node(ctx: Context, subject: Subject) -> Node | None:
     return node if is_spot and subject.drainer is Drainer.KARPENTER else None
 
 
-async def stop_gracefully(ctx: Context, subject: Subject) -> None:
-    node = subject.pod.spec.node_name
-    message = (
-        f"Node {node} is about to stop, so {subject.pod.metadata.name} is deleted while it has time to end."
-    )
-    ctx.event(subject.workload or subject.pod, "SurgeOutOfTime", message, warning=True)
-    pods = [pod for pod in instance_pods(ctx.cache, subject.pod) if pod.spec.node_name == node and pod.live]
-    # The group's controller stops the others once the leader has finished its requests. With no leader here,
-    # the Surge's own pod goes last, so that a failure is retried.
-    leader = leader_of(pods)
-    for pod in [leader] if leader else sorted(pods, key=lambda pod: pod.key == subject.pod.key):
+async def stop_gracefully(ctx: Context, subject: Subject) -> float | None:
+    """An instance loses its leader first, wherever that is. Returns the seconds until the next step."""
+    node, now = subject.pod.spec.node_name, ctx.now().timestamp()
+    pods = instance_pods(ctx.cache, subject.pod)
+    leader = retirement.leader_of(pods)
+    going = [pod for pod in pods if pod.live and (pod.spec.node_name == node or pod is leader)]
+    step = retirement.next_step(pods, going, {}, now, partial(is_lost, ctx.cache))
+    # The Surge's own pod goes last, so that a failure is retried.
+    for pod in sorted(step.delete, key=lambda pod: pod.key == subject.pod.key):
+        message = f"Node {node} is about to stop, so {pod.metadata.name} is deleted while it has time to end."
+        ctx.event(subject.workload or subject.pod, "SurgeOutOfTime", message, warning=True)
         await ctx.client.delete(pod)
+    return step.look_again_at and step.look_again_at - now

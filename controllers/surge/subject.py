@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import partial
 
 from understudy.controllers.api import labels
 from understudy.controllers.api.core import (
@@ -30,8 +31,8 @@ from understudy.controllers.api.surge import (
     WorkloadReference,
     opt_in,
 )
-from understudy.controllers.shared.draining_nodes import drainer_on
-from understudy.controllers.shared.retirement import leader_of
+from understudy.controllers.shared.draining_nodes import drainer_on, is_lost
+from understudy.controllers.shared.retirement import leader_of, next_step
 from understudy.controllers.shared.workload_pods import (
     is_covered,
     is_held,
@@ -66,6 +67,8 @@ class Subject:
     surplus: int = 0
     """How much of its PDB's room is made by pods that will not stay, and so is not its own."""
     leader_is_stopping: bool = False
+    is_needed_by_leader: bool = False
+    """That leader may still have requests to finish, whatever this pod's gates and labels say."""
 
     @property
     def opt_in(self) -> OptIn:
@@ -125,7 +128,7 @@ def subject_of(cache: Cache, pod: Pod, now: datetime) -> Subject:
     covered = is_covered(cache, pod, now) if is_held(pod) else bool(group) and RELEASED in pod.metadata.labels
     budgets, together = users_budgets(cache, namespace, [pod]), instance_pods(cache, pod)
     leader, home = leader_of(together), cache.get(Namespace, cluster_key(namespace))
-    surplus = 0
+    is_stopping, surplus = leader is not None and leader.deleting, 0
     if len(budgets) == 1 and not covered:
         surplus = surplus_for(cache, pod, budgets[0], now, opted_in=opt_in(*budgets, workload, home).active)
     return Subject(
@@ -140,7 +143,8 @@ def subject_of(cache: Cache, pod: Pod, now: datetime) -> Subject:
         rules_in_force(cache.get(CoordinatedPolicy, group.key) if group else None),
         drainer_on(cache, pod.spec.node_name),
         surplus,
-        leader is not None and leader.deleting,
+        is_stopping,
+        is_stopping and not next_step(together, [pod], {}, now.timestamp(), partial(is_lost, cache)).delete,
     )
 
 

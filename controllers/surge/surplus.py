@@ -11,7 +11,7 @@ from functools import cache as once
 from functools import lru_cache
 
 from understudy.controllers.api import labels
-from understudy.controllers.api.core import Deployment, Pod, PodDisruptionBudget
+from understudy.controllers.api.core import ROLLOUT_SIZE, Deployment, Pod, PodDisruptionBudget
 from understudy.controllers.api.group import RoleBasedGroup
 from understudy.controllers.api.surge import SPARE_FOR
 from understudy.controllers.shared.draining_nodes import DRAINING_NODES
@@ -29,8 +29,6 @@ from understudy.runtime.cache.reader import Cache
 from understudy.runtime.cache.store import Index
 from understudy.runtime.objects import OwnerReference
 
-_ARGO_SIZE = "rollout.argoproj.io/desired-replicas"
-"""Annotation on the ReplicaSets of an Argo Rollout: the size of the whole Rollout."""
 _SPARE_PODS = Index(Pod, lambda pod: (pod.metadata.namespace,) if SPARE_FOR in pod.metadata.labels else ())
 
 _Unit = tuple[str, str]
@@ -117,7 +115,9 @@ def _size_of(cache: Cache, members: _Members) -> int:
         return len(members.pods)
     workload = workload_pods_of(cache, pod)
     stated = (
-        each.metadata.annotations.get(_ARGO_SIZE, "") for each in workload.replica_sets if each.spec.replicas
+        each.metadata.annotations.get(ROLLOUT_SIZE, "")
+        for each in workload.replica_sets
+        if each.spec.replicas
     )
     return min([workload.replicas, *(int(each) for each in stated if each.isdecimal() and len(each) < 10)])
 

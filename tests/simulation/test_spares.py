@@ -261,6 +261,17 @@ async def test_our_own_budget_holds_no_pod_until_its_machine_stops(taints):
         assert await handler.interrupt("n0", taints=taints) == []
 
 
+@pytest.mark.parametrize("mode", [ENABLED, ALWAYS])
+@pytest.mark.parametrize(("nodes", "interrupted"), [(1, "n0"), (2, "n1")])
+async def test_an_instance_that_is_out_of_time_still_loses_its_leader_first(mode, nodes, interrupted):
+    async with site(nodes=nodes, gpus=2 // nodes, stop=15, webhook=True) as here:
+        await here.apply(gpu_group(replicas=1, size=2, mode=mode))
+        deleted = note_deletions(here)
+        handler = TerminationHandler(here.api.as_user(TerminationHandler.USER))
+        assert await handler.interrupt(interrupted) == []
+        assert deleted["llm-engine-0-1"] - deleted["llm-engine-0-0"] >= 15
+
+
 @pytest.mark.parametrize("taints", [True, False])
 @pytest.mark.parametrize("pattern", ["Stateful", "Stateless"])
 async def test_instances_on_a_machine_that_is_about_to_stop_all_get_spares_at_once(pattern, taints):

@@ -8,12 +8,13 @@ import msgspec
 from understudy.controllers.api.core import Pod
 from understudy.controllers.api.drainers import drainer_behind, is_drained, longest_hold
 from understudy.controllers.api.surge import Cause, Phase, Surge
+from understudy.controllers.shared.retirement import leader_of
 from understudy.controllers.surge import records
 from understudy.controllers.surge.assessment import Assessment, Outcome, assess
 from understudy.controllers.surge.evictions import is_recent
 from understudy.controllers.surge.lifecycle import retry_time
 from understudy.controllers.surge.signals import PROBE, PROBE_ANSWER
-from understudy.controllers.surge.subject import Subject, anchor_of, subject_of
+from understudy.controllers.surge.subject import Subject, anchor_of, instance_pods, subject_of
 from understudy.controllers.surge.webhook.attempts import Attempt
 from understudy.runtime.cache.reader import Cache
 from understudy.runtime.objects import Json, Key, Model
@@ -127,7 +128,8 @@ def answer(cache: Cache, request: Request, now: datetime) -> Answer:
     attempt = Attempt(subject, by) if _is_worth_recording(surge, subject, assessment, by, now) else None
     # The handler gives up after two minutes, when the machine usually stops.
     began = surge.status.start_time if surge and not surge.finished else None
-    is_out_of_time = by and began and now >= began + longest_hold(pod)
+    has_leader = leader_of(instance_pods(cache, pod)) not in (None, pod)
+    is_out_of_time = by and began and now >= began + longest_hold(pod, has_leader=has_leader)
     if assessment.outcome in (Outcome.SURGE, Outcome.MOVE, Outcome.HOLD) and not is_out_of_time:
         return Answer(_what_is_happening(surge, subject, assessment), attempt=attempt)
     # Any other blocked eviction is left to the API server, whose own refusal drainers know how to read.

@@ -16,7 +16,7 @@ REMOVALS = {
 }
 
 
-def _run(stage, drainer, seconds, then):
+def run(stage, drainer, seconds, then):
     """Stops the drainer after that long, if it has not finished, and calls `then`."""
     task = asyncio.create_task(drainer)
     task.add_done_callback(lambda _: task.cancelled() or task.result())
@@ -28,7 +28,7 @@ def drain(stage, node=0, seconds=60):
     """`kubectl drain`, and an uncordon that long afterwards."""
     for name in stage.nodes(node):
         kubectl = drainers.Kubectl(AsDrainer(stage.world))
-        _run(stage, kubectl.drain(name), seconds, partial(stage.world.nodes.cordon, name, False))
+        run(stage, kubectl.drain(name), seconds, partial(stage.world.nodes.cordon, name, False))
 
 
 @action(wants={"opted_in": [True]}, node=INDEXES, seconds=(20, 60, 150), by=tuple(REMOVALS))
@@ -36,9 +36,9 @@ def retire_node(stage, node=0, seconds=60, by="karpenter"):
     """A drainer empties the node and deletes it. The machine goes after that long, empty or not."""
     for name in stage.nodes(node):
         stage.world.nodes.add(gpus=4)
-        _run(stage, REMOVALS[by](AsDrainer(stage.world), name), seconds, partial(_remove, stage, name))
+        run(stage, REMOVALS[by](AsDrainer(stage.world), name), seconds, partial(remove, stage, name))
 
 
-def _remove(stage, name):
+def remove(stage, name):
     if name in stage.world.nodes.names():
         stage.world.nodes.remove(name)

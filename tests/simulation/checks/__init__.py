@@ -11,6 +11,7 @@ from tests.simulation.checks.pacing import Pacing
 from tests.simulation.checks.pre_pull import PrePull
 from tests.simulation.checks.releases import Releases
 from tests.simulation.checks.sets import Sets
+from tests.simulation.checks.spot_notices import SpotNotices
 from tests.simulation.checks.status import Status
 from tests.simulation.checks.stops import Stops
 from tests.simulation.checks.suspensions import Suspensions
@@ -30,6 +31,7 @@ CHECKS = (
     Pacing,
     Order,
     Stops,
+    SpotNotices,
     Matching,
     PrePull,
     Suspensions,

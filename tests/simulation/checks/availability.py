@@ -5,6 +5,7 @@ from collections import defaultdict
 
 from tests.simulation.checks.check import MOMENT, Check
 from tests.simulation.checks.groups import RACE
+from tests.simulation.checks.spot_notices import has_notice, is_out_of_time
 from tests.simulation.world.cluster import BUDGETS
 from understudy.controllers.api.surge import OPT_IN
 
@@ -22,6 +23,8 @@ class Availability(Check):
         """Each role and release that has had an instance, or for which one was taken."""
         self._proven = defaultdict(set)
         """By role, the releases that have served on an instance that was not due to be rebuilt."""
+        self._urgent = set()
+        """The spares of instances on a machine that is about to stop. They wait for no turn."""
         self.cluster.on(BUDGETS, self._budget_changed)
 
     def role_at_rest(self, role):
@@ -57,6 +60,7 @@ class Availability(Check):
         if (
             take.is_covered
             or self._was_scaled_in(take)
+            or is_out_of_time(self.cluster, instance)
             or (take.how == "evicted" and not self._is_protected(role))
         ):
             return
@@ -72,6 +76,8 @@ class Availability(Check):
 
     def pod_created(self, role, instance, pod):
         """A role may always fill its own places. Beyond them it has `maxSurge`, or one spare."""
+        if (covered := role.instances.get(instance.spare_of)) and has_notice(self.cluster, covered):
+            self._urgent.add(instance)
         is_own = any(instance.may_be_within(terms.replicas) for terms in role.terms)
         if len(instance.pods) == 1 and not is_own:
             # A release that has used up its batch and not served can prove itself only on an extra.
@@ -97,7 +103,7 @@ class Availability(Check):
             is_alone = new.matched and all(each.matched != new.matched for each in whole)
             if is_alone and new.release in role.served and role.wanted and new.release != role.wanted.release:
                 limit = max(limit, terms.replicas + max(1, terms.surge) + 1)
-        limit += min(reliefs, max(1, terms.surge))
+        limit += min(reliefs, max(1, terms.surge)) + len(self._urgent.intersection([new, *whole]))
         if new.live and len(whole) >= limit and not self.judge.refusals.excuse("pods") > self.cluster.now:
             self.fail("2-too-many-extras", f"{new.name} joined {len(whole)} instances, where {limit} may be")
 

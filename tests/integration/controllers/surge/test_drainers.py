@@ -32,7 +32,8 @@ async def with_webhook(operators):
     """As the chart's defaults set it up, but on a loopback port in place of its Service."""
     home = operators.home
     objects, port = chart.render(namespace=home.namespace), home.cluster.workspace.reserve_port()
-    configuration = chart.only(objects, "ValidatingWebhookConfiguration")
+    configurations = chart.of_kind(objects, "ValidatingWebhookConfiguration")
+    (configuration,) = (each for each in configurations if each["metadata"]["name"] == "understudy")
     client = configuration["webhooks"][0]["clientConfig"]
     client["url"] = f"https://127.0.0.1:{port}{client.pop('service').get('path', '')}"
     await home.apply(chart.only(objects, "Secret"))
@@ -108,17 +109,11 @@ async def test_a_rollouts_extra_pod_frees_no_other_workloads_pod(new_tenant):
         await fill(
             tenant, rolling | {"spec": rolling["spec"] | deployment("c", image="engine:2")["spec"]}, pods=4
         )
-        await tenant.sim.configure("nodes", tenant.nodes[1], behaviour="never-ready")
         (first,) = names(await tenant.list("pods", "app=a"))
-        await eviction_code(tenant, first)
+        assert (await eviction_code(tenant, first))[0] == 429
         await tenant.patch("deployments", "c", {"spec": {"minReadySeconds": 0}})
-
-        async def has_rolled():
-            return len(await tenant.list("pods", "app=c")) == 1
-
-        await eventually(has_rolled)
-        await tenant.sim.configure("nodes", tenant.nodes[1], behaviour="run")
         await drain(tenant)
+        await wait_clean(tenant, 3)
     assert pods.fewest_ready() == 3
 
 

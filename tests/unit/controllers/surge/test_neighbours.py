@@ -5,9 +5,9 @@ import asyncio
 import pytest
 
 from tests.support import budget, template
-from tests.support.drains import ENABLED
+from tests.support.drains import ENABLED, replica_set
 from tests.support.replica_sets import replica_set_of
-from understudy.controllers.api.core import Pod
+from understudy.controllers.api.core import ROLLOUT_SIZE, Pod
 from understudy.controllers.api.surge import Surge
 from understudy.runtime.testing.drainers import Kubectl, OneShot, OnFake
 from understudy.runtime.testing.pods import READY_DELAY
@@ -196,6 +196,23 @@ async def test_pods_that_are_asked_for_together_cannot_all_take_the_one_lasting_
     await fake.advance(61)
     await drills.cordon()
     assert sum(not drills.ask(pod_of(drills, name)).refusal for name in "bc") == passing
+
+
+async def test_an_argo_rollouts_extra_pod_is_known_by_its_stated_size(drills, fake):
+    await sharing(drills, 2, b=1)
+    owner = {
+        "apiVersion": "argoproj.io/v1alpha1",
+        "kind": "Rollout",
+        "name": "a",
+        "uid": "a",
+        "controller": True,
+    }
+    for name in ("stable", "canary"):
+        made = replica_set(name, annotations={ROLLOUT_SIZE: "1"}, ownerReferences=[owner])
+        made["spec"]["template"]["metadata"]["labels"] |= TIER
+        fake.create(made)
+    await fake.advance(61)
+    assert (len(drills.ready()), bool(drills.ask("b-0").refusal)) == (3, True)
 
 
 async def test_room_that_will_last_is_used_during_a_rollout(drills, fake):
