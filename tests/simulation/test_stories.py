@@ -477,3 +477,7 @@ def test_a_pause_that_opens_the_gates_again_leaves_a_sets_batch_unspent():
         groups=3,
         roles={"a": {"grace": 5}},
     )
+
+
+def test_a_restart_lets_an_update_in_place_open_its_gates_first():
+    passes({"do": "release", "to": {"worker_image": "2"}}, {"do": "restart"}, roles={"a": {"size": 2}})

@@ -40,7 +40,7 @@ def advance(role: RolePlan, rollout: Rollout) -> None:
     if not (due := _due(role, rollout.members)):
         return
     waits = _is_rolling(role) or bool(rollout.pending and not role.paused)
-    waiting = {each for each in due - ledger.handled if not each.released}
+    waiting = {each for each in due - ledger.handled if not (each.released or _is_being_updated(role, each))}
     serving = {each for each in waiting if each.can_serve}
     for instance in sorted(waiting - serving, key=_TURN):
         is_broken = not instance.whole or instance.starting or instance.crashed
@@ -85,6 +85,13 @@ def _is_rolling(role: RolePlan) -> bool:
     previous = role.previous
     is_under_way = previous.revision != role.revision or (previous.progress and previous.progress.rollout)
     return bool(is_under_way) and not role.paused
+
+
+def _is_being_updated(role: RolePlan, instance: Instance) -> bool:
+    """Its gates are shut for an update in place, and some routers never forget a pod deleted while unready."""
+    if not instance.held_for_update or not instance.whole or instance.crashed:
+        return False
+    return not role.wait_until(instance.since + progress.deadline_of(role.inputs.group)[0])
 
 
 def _check_deadline(role: RolePlan, due: set[Instance]) -> None:
