@@ -88,7 +88,7 @@ def _is_rolling(role: RolePlan) -> bool:
 
 
 def _is_being_updated(role: RolePlan, instance: Instance) -> bool:
-    """Its gates are shut for an update in place, and some routers never forget a pod deleted while unready."""
+    """An update in place has shut its gates, and some routers never forget a pod deleted while unready."""
     if not instance.held_for_update or not instance.whole or instance.crashed:
         return False
     return not role.wait_until(instance.since + progress.deadline_of(role.inputs.group)[0])

@@ -21,7 +21,11 @@ class Suspensions(Check):
         if self._is_suspended(role.group):
             self.fail("suspend-starts-pod", f"{pod.name} was created in a suspended group")
         for other in self._awaited.pop(role, ()):
-            if other.is_kept and other.replicas and all(other.name in terms.needs for terms in role.terms):
+            if (
+                other.is_kept
+                and other.wanted.replicas
+                and all(other.name in terms.needs for terms in role.terms)
+            ):
                 self.fail(
                     "suspend-resumes-too-early", f"{pod.name} was created before {other.name} was ready"
                 )
@@ -31,7 +35,7 @@ class Suspensions(Check):
             self._stop_awaiting(role)
 
     def role_at_rest(self, role):
-        if not (role.replicas or self._since.get(role.group)):
+        if not (role.wanted.replicas or role.group.controls.suspended):
             self._stop_awaiting(role)
         return ()
 
@@ -54,7 +58,7 @@ class Suspensions(Check):
         excuse = self.judge.refusals.excuse()
         if group.is_true("Ready") or (pods and group.reason("Ready") == controls.STOPPED):
             yield Doubt("suspend-status", group.name, f"it says {group.reason('Ready')}", MOMENT, excuse)
-        if pods and not any(pod.deleting for pod in pods) and group.reason("Ready") == controls.STOPPING:
+        if pods and not any(pod.deleting for pod in pods):
             yield Doubt("suspend-leaves-pods", group.name, f"{pods[0].name} is not stopped", MOMENT, excuse)
         if not pods and group.reason("Ready") == controls.STOPPED:
             for role in group.roles.values():
@@ -81,8 +85,10 @@ class Suspensions(Check):
             awaited.discard(role)
 
     def _is_suspended(self, group):
-        since = self._since.get(group, math.inf)
-        return group.controls.suspended and not group.is_leaving and since < self.cluster.now - RACE
+        """And the operator knows, since it has had the time, or has said so."""
+        has_had_time = self._since.get(group, math.inf) < self.cluster.now - RACE
+        is_known = has_had_time or group.reason("Ready") == controls.STOPPING
+        return group.controls.suspended and not group.is_leaving and is_known
 
     def _runs(self, pod):
         is_over = pod.deleting and self.cluster.now + RACE >= seconds_of(pod.stored.meta["deletionTimestamp"])
