@@ -119,7 +119,7 @@ def together(cache: Cache, names: Collection[str], now: datetime) -> Step:
         if cache.get(Node, cluster_key(name)) is None:
             raise errors.SetupError(f"there is no node {name!r}")
     room = forecast.room_beside(cache, names, now)
-    return Step(list(names), _forecast(cache, names, room, now, sure=True))
+    return Step(list(names), _forecast(cache, names, room, now, {}, sure=True))
 
 
 def one_by_one(cache: Cache, pool: Collection[str], now: datetime) -> list[Step]:
@@ -133,25 +133,39 @@ def one_by_one(cache: Cache, pool: Collection[str], now: datetime) -> list[Step]
     )
     room = forecast.room_beside(cache, (), now)
     steps: list[Step] = []
+    serving: forecast.Serving = {}
     estimate = False
     while True:
         hanging: list[Step] = []
         for name in waiting:
-            trial = room.without(name)
-            step = Step([name], _forecast(cache, [name], trial, now, sure=not estimate), estimate)
-            if any(row.action is Action.BLOCK for row in step.forecast.rows):
-                hanging.append(step)
+            before, others = room.checkpoint(), room.without(name)
+            drained = _forecast(cache, [name], others, now, serving, later=estimate)
+            if any(row.action is Action.BLOCK for row in drained.rows):
+                hanging.append(Step([name], drained, estimate))
+                room.roll_back(before)
                 continue
-            steps.append(step)
-            estimate |= bool(step.forecast.destinations)
-            room = _after(cache, name, step.forecast, trial)
+            if drained.destinations and not estimate:  # being sure reads the whole cluster, so only now
+                room.roll_back(before)
+                drained = _forecast(cache, [name], others, now, serving, sure=True)
+            steps.append(Step([name], drained, estimate))
+            estimate |= bool(drained.destinations)
+            room = _after(cache, name, drained, others)
         if len(hanging) in (0, len(waiting)):
             return steps + hanging
         waiting = [step.nodes[0] for step in hanging]
 
 
-def _forecast(cache: Cache, names: Collection[str], room: Room, now: datetime, *, sure: bool) -> Forecast:
-    result = forecast.of_drain(cache, names, room, now, sure=sure)
+def _forecast(
+    cache: Cache,
+    names: Collection[str],
+    room: Room,
+    now: datetime,
+    serving: forecast.Serving,
+    *,
+    sure: bool = False,
+    later: bool = False,
+) -> Forecast:
+    result = forecast.of_drain(cache, names, room, now, serving=serving, sure=sure, later=later)
     result.rows = [under_quotas(cache, row) for row in result.rows]
     return result
 

@@ -7,6 +7,7 @@ The scheduler has further rules. Those can only rule nodes out, so "no room" fro
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property, lru_cache
@@ -94,6 +95,13 @@ class Demand:
         """For sorting: GPUs count most."""
         return gpus(self.requests), self.requests.get("cpu", 0), self.requests.get("memory", 0)
 
+    @cached_property
+    def shape(self) -> bytes:
+        """Equal for demands that fit the same places."""
+        spec = self.spec
+        rules = self.requests, spec.node_selector, spec.tolerations, spec.affinity.node_affinity.required
+        return msgspec.json.encode(rules)
+
     def tolerates(self, taint: Taint) -> bool:
         return any(toleration.tolerates(taint) for toleration in self.spec.tolerations)
 
@@ -124,28 +132,50 @@ class Room:
         self.nodes = {node.metadata.name: node for node in nodes}
         self._cache = cache
         self._free: dict[str, Amounts] = {}
+        self._last_first = dict(reversed(self.nodes.items()))
+        """Every node, also in a part of the room."""
+        self._candidates: dict[bytes, dict[str, None]] = {}
+        """By a demand's shape: the nodes not yet found unfit, last first. A full fleet is scanned once."""
+        self._taken: list[tuple[str, Demand, int]] = []
 
     def only(self, nodes: Iterable[str]) -> "Room":
         """Some of its nodes. What is taken there is taken here."""
-        part = Room(self._cache, (self.nodes[name] for name in nodes))
-        part._free = self._free
+        part = copy(self)
+        part.nodes = {name: self.nodes[name] for name in nodes}
         return part
 
     def without(self, node: str) -> "Room":
-        """A copy that leaves the node out. Changing it leaves this one as it is."""
-        copy = Room(self._cache, (each for name, each in self.nodes.items() if name != node))
-        copy._free = {name: dict(free) for name, free in self._free.items() if name != node}
-        return copy
+        """All its other nodes. What is taken there is taken here."""
+        part = copy(self)
+        part.nodes = self.nodes.copy()
+        part.nodes.pop(node, None)
+        return part
+
+    def checkpoint(self) -> int:
+        return len(self._taken)
+
+    def roll_back(self, checkpoint: int) -> None:
+        """Undoes all that was taken and given back since then."""
+        for node, demand, count in self._taken[checkpoint:]:
+            self.take(node, demand, -count)
+        del self._taken[checkpoint:]
 
     def add_first(self, node: Node) -> None:
-        self.nodes = {node.metadata.name: node} | self.nodes
+        """Its free room is worked out afresh."""
+        name = node.metadata.name
+        self.nodes = {name: node} | self.nodes | {name: node}
+        self._free.pop(name, None)
+        self._last_first.pop(name, None)
+        self._last_first[name] = node
+        for candidates in self._candidates.values():
+            candidates[name] = candidates.pop(name, None)
 
     def free(self, node: str) -> Amounts:
         if node not in self._free:
-            self._free[node] = amounts_of(self.nodes[node].status.allocatable)
+            free = self._free[node] = amounts_of(self.nodes[node].status.allocatable)
             for pod in self._cache.find(PODS_BY_NODE, node):
                 if pod.live:  # one that is terminating makes a newcomer wait, but not for long
-                    self.take(node, Demand.of(pod.spec))
+                    _subtract(free, Demand.of(pod.spec), 1)
         return self._free[node]
 
     def domain_of(self, pod: Pod, key: str) -> str | None:
@@ -156,9 +186,10 @@ class Room:
 
     def take(self, node: str, demand: Demand, count: int = 1) -> None:
         if node in self.nodes:
-            free = self.free(node)
-            for name, amount in demand.requests.items():
-                free[name] = free.get(name, 0) - count * amount
+            _subtract(self.free(node), demand, count)
+            self._taken.append((node, demand, count))
+            for candidates in self._candidates.values() if count < 0 else ():
+                candidates[node] = None
 
     def give_back(self, node: str, demand: Demand) -> None:
         self.take(node, demand, -1)
@@ -167,16 +198,26 @@ class Room:
         """Takes room for all of them or for none, largest first. Returns the node of each."""
         chosen: dict[int, str] = {}
         for index, demand in sorted(enumerate(demands), key=lambda each: each[1].size, reverse=True):
-            fitting = (
-                n for n, node in self.nodes.items() if demand.admits(node) and demand.times_in(self.free(n))
-            )
-            if (found := next(fitting, None)) is None:
+            if (found := self._first_fit(demand)) is None:
                 for placed, name in chosen.items():
                     self.give_back(name, demands[placed])
                 return None
             self.take(found, demand)
             chosen[index] = found
         return [chosen[index] for index in range(len(demands))]
+
+    def _first_fit(self, demand: Demand) -> str | None:
+        if demand.shape not in self._candidates:
+            self._candidates[demand.shape] = dict.fromkeys(self._last_first)
+        candidates, unfit, found = self._candidates[demand.shape], [], None
+        for name in filter(self.nodes.__contains__, reversed(candidates)):
+            if demand.admits(self.nodes[name]) and demand.times_in(self.free(name)):
+                found = name
+                break
+            unfit.append(name)
+        for name in unfit:
+            del candidates[name]
+        return found
 
     def sure_places(self, demand: Demand, rivals: Counter[Demand], enough: float = math.inf) -> int:
         """How many such pods fit wherever, and in whatever order, the scheduler puts them and `rivals`.
@@ -235,6 +276,11 @@ class Room:
             for pod in pods
             if pod.spec.affinity.pod_anti_affinity.required
         }
+
+
+def _subtract(free: Amounts, demand: Demand, count: int) -> None:
+    for name, amount in demand.requests.items():
+        free[name] = free.get(name, 0) - count * amount
 
 
 def _places_lost(demand: Demand, rival: Demand, resources: Iterable[str]) -> int:

@@ -1,6 +1,6 @@
 """Everything that decides what evicting one pod would do, read from the cache in one place."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import partial
@@ -23,9 +23,9 @@ from understudy.controllers.api.group import Role, RoleBasedGroup
 from understudy.controllers.api.policy import CoordinatedPolicy, PolicyRule, rules_in_force
 from understudy.controllers.api.surge import (
     DEADLINE,
+    OWN_BUDGET,
     RELEASED,
     SPARE_FOR,
-    USERS_BUDGETS,
     Mode,
     OptIn,
     WorkloadReference,
@@ -112,7 +112,7 @@ class Subject:
         return default
 
 
-def subject_of(cache: Cache, pod: Pod, now: datetime) -> Subject:
+def subject_of(cache: Cache, pod: Pod, now: datetime, *, with_surplus: bool = True) -> Subject:
     namespace, reference, replica_set = (
         pod.metadata.namespace,
         workload_of(cache, pod),
@@ -129,7 +129,7 @@ def subject_of(cache: Cache, pod: Pod, now: datetime) -> Subject:
     budgets, together = users_budgets(cache, namespace, [pod]), instance_pods(cache, pod)
     leader, home = leader_of(together), cache.get(Namespace, cluster_key(namespace))
     is_stopping, surplus = leader is not None and leader.deleting, 0
-    if len(budgets) == 1 and not covered:
+    if with_surplus and len(budgets) == 1 and not covered:
         surplus = surplus_for(cache, pod, budgets[0], now, opted_in=opt_in(*budgets, workload, home).active)
     return Subject(
         pod,
@@ -148,9 +148,19 @@ def subject_of(cache: Cache, pod: Pod, now: datetime) -> Subject:
     )
 
 
+def _required_label(budget: PodDisruptionBudget) -> Iterator[tuple[str, tuple[str, str] | None]]:
+    """One label that all its pods have, if it names any. A namespace may have a PDB for each workload."""
+    if budget.spec.selector and OWN_BUDGET not in budget.metadata.labels:
+        yield budget.metadata.namespace, max(budget.spec.selector.match_labels.items(), default=None)
+
+
+_BUDGETS_BY_LABEL = Index(PodDisruptionBudget, _required_label)
+
+
 def users_budgets(cache: Cache, namespace: str, pods: list[Pod]) -> list[PodDisruptionBudget]:
     """The PDBs that select any of the pods, ours apart, by name."""
-    budgets = cache.find(USERS_BUDGETS, namespace)
+    tags = {None, *(tag for pod in pods for tag in pod.metadata.labels.items())}
+    budgets = [each for tag in tags for each in cache.find(_BUDGETS_BY_LABEL, (namespace, tag))]
     seen = as_seen_by(budgets, [pod.metadata.labels for pod in pods])
     found = [budget for budget in budgets if any(map(budget.selects, seen))]
     return sorted(found, key=lambda budget: budget.metadata.name)

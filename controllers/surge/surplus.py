@@ -81,8 +81,8 @@ def _lasting_room(cache: Cache, pod: Pod, budget: PodDisruptionBudget, now: date
     if not has_extras:
         return room
     # A drainer asks for its pods together. Each would be told that the room is there, and with an extra pod
-    # Ready the PDB would let them all go.
-    draining = {node.metadata.name for node in cache.find(DRAINING_NODES, True)}
+    # Ready the PDB would let them all go. Its requests may reach us before its cordon does.
+    draining = {pod.spec.node_name, *(node.metadata.name for node in cache.find(DRAINING_NODES, True))}
     rivals = sum(
         other.ready and other.key != pod.key and (is_held(other) or other.spec.node_name in draining)
         for unit, members in units.items()

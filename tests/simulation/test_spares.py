@@ -117,6 +117,17 @@ async def test_a_spare_avoids_a_draining_node_that_it_tolerates():
         assert (len(made), placement(here)["llm-engine-1"]) == (1, "n1")
 
 
+@pytest.mark.parametrize(("gpus", "is_named"), [(1, False), (2, True)])
+async def test_a_spare_names_no_full_node_since_karpenter_would_then_launch_nothing(gpus, is_named):
+    async with site(nodes=1, gpus=gpus) as here:
+        await here.apply(gpu_group(replicas=1, pod=gpu_template(1, tolerations=[{"operator": "Exists"}])))
+        here.objects.patch("nodes", "n0", {"metadata": {"labels": {"karpenter.sh/nodepool": "gpus"}}})
+        here.world.nodes.cordon("n0")
+        await anyio.sleep(1)
+        (spare,) = here.objects.list(Pod, SPARE_FOR)
+        assert (spare.spec.node_name, bool(spare.spec.affinity.node_affinity.required)) == ("", is_named)
+
+
 @pytest.mark.parametrize("mode", [ENABLED, ALWAYS])
 @pytest.mark.parametrize("start", [20, 5 * MINUTE])
 async def test_cluster_autoscaler_removes_a_node_with_a_groups_pods(mode, start):

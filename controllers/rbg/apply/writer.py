@@ -10,6 +10,7 @@ from understudy.controllers.api.surge import SPARE_FOR
 from understudy.controllers.rbg.apply.port_ledger import PortLedger
 from understudy.controllers.rbg.objects import affinity, domains, gang
 from understudy.controllers.rbg.objects.pods import PodMaker, PodOrder, Ports
+from understudy.controllers.rbg.plan import karpenter
 from understudy.controllers.rbg.plan.model import Inputs, Plan, Subject, Verb, Write, ports_of, subject_of
 from understudy.controllers.shared.draining_nodes import DRAINING_NODES
 from understudy.controllers.shared.ownership import is_left_by_predecessor
@@ -101,7 +102,9 @@ class Writer:
             elif warm := plan.warm_hostnames.get(role):
                 affinity.prefer(body, warm)
             if role in plan.movable_roles and (draining := ctx.cache.find(DRAINING_NODES, True)):
-                affinity.avoid(body, draining, strictly=SPARE_FOR in order.labels)
+                if is_spare := SPARE_FOR in order.labels:
+                    draining = karpenter.worth_avoiding(ctx.cache, body, draining)
+                affinity.avoid(body, draining, strictly=is_spare)
             if order.name in plan.held:
                 domains.hold(body)
             if role in plan.gang_roles:

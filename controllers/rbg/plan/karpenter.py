@@ -1,9 +1,11 @@
-"""The pods that Karpenter is told not to disrupt, so that it launches no node in vain."""
+"""What makes Karpenter launch the nodes that a drain needs, and none in vain."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
+
+import msgspec
 
 from understudy.controllers.api import labels
-from understudy.controllers.api.core import PODS_BY_NODE, Node, Pod, cluster_key
+from understudy.controllers.api.core import PODS_BY_NODE, Node, Pod, PodSpec, cluster_key
 from understudy.controllers.api.drainers import Drainer, is_drained, is_kept_by_us
 from understudy.controllers.api.surge import Surge, is_draining
 from understudy.controllers.rbg.plan.index import RoleInstances
@@ -13,6 +15,7 @@ from understudy.controllers.shared.capacity import Demand, Room
 from understudy.controllers.shared.draining_nodes import drainer_on
 from understudy.runtime.cache.reader import Cache
 from understudy.runtime.cache.store import Index
+from understudy.runtime.objects import Json
 
 _NODE_POOL = "karpenter.sh/nodepool"
 _LOOK_FOR_ROOM_SECONDS = 600
@@ -44,6 +47,20 @@ def pods_to_keep(
             elif role.stateful and _would_come_back(inputs.cache, pod, instance):
                 plan.wake_by(inputs.now + _LOOK_FOR_ROOM_SECONDS)
                 yield pod
+
+
+def worth_avoiding(cache: Cache, spare: Json, draining: Sequence[Node]) -> list[Node]:
+    """Karpenter launches nothing for a pod that must avoid a hostname, so a full node goes unnamed."""
+    try:
+        demand = Demand.of(msgspec.convert(spare["spec"], PodSpec))
+    except msgspec.ValidationError:  # the API server will say what is wrong
+        return []
+    room = Room(cache, draining)
+    return [
+        node
+        for node in draining
+        if _NODE_POOL not in node.metadata.labels or demand.times_in(room.free(node.metadata.name))
+    ]
 
 
 def _replaced_for_good(cache: Cache, surge: Surge, instance: Instance) -> list[Pod]:

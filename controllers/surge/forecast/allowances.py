@@ -5,11 +5,12 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from understudy.controllers.api import labels
-from understudy.controllers.api.core import Pod
+from understudy.controllers.api.core import PODS_BY_NODE, Pod
 from understudy.controllers.api.surge import (
     RELEASED,
     Cause,
     Mode,
+    RoleKey,
     Why,
 )
 from understudy.controllers.api.topology import Packing, packing_of
@@ -22,10 +23,14 @@ from understudy.controllers.surge.strategies import strategy_of
 from understudy.controllers.surge.strategies.group import role_key
 from understudy.controllers.surge.subject import (
     Subject,
+    instance_pods,
 )
 from understudy.controllers.surge.turns import cap_of
 from understudy.runtime.cache.reader import Cache
 from understudy.runtime.objects import Key
+
+Serving = dict[RoleKey, Counter[str | None]]
+"""A role's serving instances by revision, counted when first needed."""
 
 
 @dataclass
@@ -57,7 +62,7 @@ def size_of(pods: Sequence[Pod]) -> str:
     return f"{size}, within {' and '.join(levels)}" if levels else size
 
 
-def allowances_of(cache: Cache, leavers: Iterable[Leaver]) -> list[Allowance]:
+def allowances_of(cache: Cache, leavers: Iterable[Leaver], serving: Serving) -> list[Allowance]:
     """In the order in which they get room: the replacements of pods that go at once are made first."""
     allowances: dict[Hashable, Allowance] = {}
     for leaver in leavers:
@@ -72,31 +77,37 @@ def allowances_of(cache: Cache, leavers: Iterable[Leaver]) -> list[Allowance]:
             key, slack = budget.key, budget.status.disruptions_allowed // max(1, pods_each)
         elif is_held_back:
             key = subject.reference, subject.role and subject.role.name
-            slack = allowances[key].slack if key in allowances else _role_slack(cache, subject)
+            slack = allowances[key].slack if key in allowances else _role_slack(cache, subject, serving)
         else:
             key, slack = leaver_key(subject.pod), 1
         allowances.setdefault(key, Allowance(slack)).leavers.append(leaver)
     return sorted(allowances.values(), key=lambda allowance: allowance.leavers[0].action is not Action.EVICT)
 
 
-def _role_slack(cache: Cache, subject: Subject) -> int:
+def _serves(pods: Sequence[Pod], size: int) -> bool:
+    return len(pods) >= size and all(pod.ready and RELEASED not in pod.metadata.labels for pod in pods)
+
+
+def _role_slack(cache: Cache, subject: Subject, serving: Serving) -> int:
     """How many more instances the role may have down. One that is not Ready counts as staying so."""
     if subject.role is None or not strategy_of(subject).can_move(subject):
         return 0
-    role = subject.role
-    serving = [
-        pods
-        for pods in instances_of(cache, role_key(subject.pod))
-        if len(pods) >= role.size and all(pod.ready and RELEASED not in pod.metadata.labels for pod in pods)
-    ]
-    slack = min(len(serving), subject.replicas) - max(
-        1, budget_of(role, subject.replicas, subject.rules).floor
-    )
+    role, key = subject.role, role_key(subject.pod)
+    if key not in serving:
+        serving[key] = Counter(
+            pods[0].metadata.labels.get(labels.REVISION)
+            for pods in instances_of(cache, key)
+            if _serves(pods, role.size)
+        )
+    revisions, floor = serving[key], budget_of(role, subject.replicas, subject.rules).floor
+    slack = min(revisions.total(), subject.replicas) - max(1, floor)
     # Where revisions are matched, each one that is in use must keep an instance.
     if any(rule.matches_revisions and role.name in rule.roles for rule in subject.rules):
-        revisions = Counter(pods[0].metadata.labels.get(labels.REVISION) for pods in serving)
-        here = (pod for pods in serving for pod in pods if pod.spec.node_name == subject.pod.spec.node_name)
-        slack = min([slack, *(revisions[pod.metadata.labels.get(labels.REVISION)] - 1 for pod in here)])
+        for pod in cache.find(PODS_BY_NODE, subject.pod.spec.node_name):
+            if role_key(pod) == key and _serves(
+                [each for each in instance_pods(cache, pod) if each.live], role.size
+            ):
+                slack = min(slack, revisions[pod.metadata.labels.get(labels.REVISION)] - 1)
     return max(0, slack)
 
 

@@ -12,7 +12,13 @@ from understudy.controllers.api.surge import (
 )
 from understudy.controllers.shared.capacity import Amounts, Room, total
 from understudy.controllers.shared.workload_pods import is_held
-from understudy.controllers.surge.forecast.allowances import Placements, allowances_of, extra_gpus, find_room
+from understudy.controllers.surge.forecast.allowances import (
+    Placements,
+    Serving,
+    allowances_of,
+    extra_gpus,
+    find_room,
+)
 from understudy.controllers.surge.forecast.doubts import doubt_about, room_seekers
 from understudy.controllers.surge.forecast.leavers import Action, Leaver, leaver_key, leavers_of
 from understudy.runtime.cache.reader import Cache
@@ -35,15 +41,25 @@ class Forecast(Placements):
 
 
 def of_drain(
-    cache: Cache, nodes: Collection[str], room: Room, now: datetime, *, sure: bool = False
+    cache: Cache,
+    nodes: Collection[str],
+    room: Room,
+    now: datetime,
+    *,
+    sure: bool = False,
+    later: bool = False,
+    serving: Serving | None = None,
 ) -> Forecast:
-    """Uses up `room`. With `sure`, an outcome that depends on the scheduler's choices is UNKNOWN."""
+    """Uses up `room`. With `sure`, an outcome that depends on the scheduler's choices is UNKNOWN.
+
+    A drain that comes `later` finds today's surges and rollouts over. Drains in turn may share `serving`.
+    """
     pods = sorted(
         (pod for name in nodes for pod in cache.find(PODS_BY_NODE, name)),
         key=lambda pod: (pod.spec.node_name, pod.key),
     )
-    leavers = leavers_of(cache, pods, now)
-    allowances = allowances_of(cache, leavers.values())
+    leavers = leavers_of(cache, pods, now, later=later)
+    allowances = allowances_of(cache, leavers.values(), {} if serving is None else serving)
     seekers = room_seekers(cache, allowances) if sure else None
     doubts = [(allowance, doubt_about(allowance, seekers, room)) for allowance in allowances if seekers]
 

@@ -67,10 +67,12 @@ def leaver_key(pod: Pod) -> Hashable:
     )
 
 
-def leavers_of(cache: Cache, pods: Sequence[Pod], now: datetime) -> dict[Hashable, Leaver]:
+def leavers_of(
+    cache: Cache, pods: Sequence[Pod], now: datetime, *, later: bool = False
+) -> dict[Hashable, Leaver]:
     """Takes the pods in turn, each eviction using up some of its PDB's room. Room on nodes plays no part."""
     leavers: dict[Hashable, Leaver] = {}
-    spent, subjects = Counter[Key](), [subject_of(cache, pod, now) for pod in pods]
+    spent, subjects = Counter[Key](), [subject_of(cache, pod, now, with_surplus=not later) for pod in pods]
     broken = Counter(b.key for s in subjects if s.pod.live and not s.pod.ready for b in s.budgets)
     severity = [Action.SKIP, Action.EVICT, Action.MOVE, Action.SURGE, Action.BLOCK].index
     for subject in subjects:

@@ -157,3 +157,20 @@ def test_cached_replicas_share_what_they_ask_for():
     first, second = (pod(nodeName=name, containers=[container(cpu="1")]).compact() for name in "ab")
     assert first.spec.containers is second.spec.containers
     assert (first.spec.node_name, Demand.of(first.spec).requests["cpu"]) == ("a", 1000)
+
+
+def test_a_full_fleet_is_scanned_once_and_room_that_is_given_back_is_found(monkeypatch):
+    fleet, looks, times_in = room([node(f"n{index}", gpu=1) for index in range(100)]), [], Demand.times_in
+    monkeypatch.setattr(Demand, "times_in", lambda *given: looks.append(1) or times_in(*given))
+    assert [fleet.place([demand(1)]) for _ in range(200)] == [[f"n{n}"] for n in range(100)] + [None] * 100
+    assert len(looks) == 200
+    fleet.give_back("n7", demand(1))
+    assert (fleet.without("n7").place([demand(1)]), fleet.place([demand(1)])) == (None, ["n7"])
+
+
+def test_what_a_part_of_the_room_has_taken_can_be_rolled_back():
+    both = room([node("a", gpu=1), node("b", gpu=1)])
+    before = both.checkpoint()
+    assert [both.without("a").place([demand(1)]) for _ in range(2)] == [["b"], None]
+    both.roll_back(before)
+    assert sorted(both.place([demand(1)] * 2)) == ["a", "b"]

@@ -194,7 +194,6 @@ async def test_pods_that_are_asked_for_together_cannot_all_take_the_one_lasting_
     fake.patch(Pod, "a-0", {"metadata": {"labels": {"tier": None}}})
     fake.patch("replicasets", "a-next", {"spec": {"replicas": 2}})
     await fake.advance(61)
-    await drills.cordon()
     assert sum(not drills.ask(pod_of(drills, name)).refusal for name in "bc") == passing
 
 
@@ -216,8 +215,11 @@ async def test_an_argo_rollouts_extra_pod_is_known_by_its_stated_size(drills, fa
 
 
 async def test_room_that_will_last_is_used_during_a_rollout(drills, fake):
-    await sharing(drills, 2, a=1, b=1, c=1)
+    await sharing(drills, 1, a=1, b=1)
     await begin_rollout(fake, "a")
+    finish_rollout(fake, "a")
+    fake.patch("replicasets", "a-next", {"spec": {"replicas": 2}})
+    await fake.advance(61)
     assert not drills.ask(pod_of(drills, "b")).refusal
 
 
