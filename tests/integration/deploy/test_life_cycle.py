@@ -7,6 +7,7 @@ from functools import partial
 import pytest
 import yaml
 
+from bench import upstream
 from deploy.generators import guard
 from deploy.render import CHART, CRDS, DEPLOY, NAMESPACE
 from tests.integration.deploy.installs import group
@@ -51,32 +52,14 @@ async def new_tenant(cluster):
         yield new_tenant
 
 
-def upstream_crd(ours, converts=False):
-    """In outline: its generator's annotation, two versions, and any fields."""
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    versions = [
-        {"name": name, "served": True, "storage": name == "v1alpha2", "schema": schema}
-        for name in ("v1alpha1", "v1alpha2")
-    ]
-    spec = ours["spec"] | {"versions": versions}
-    if converts:
-        webhook = {"conversionReviewVersions": ["v1"], "clientConfig": {"url": "https://127.0.0.1:1"}}
-        spec["conversion"] = {"strategy": "Webhook", "webhook": webhook}
-    metadata = ours["metadata"] | {"annotations": {"controller-gen.kubebuilder.io/version": "v0.17.2"}}
-    return ours | {"metadata": metadata, "spec": spec}
-
-
 async def install_upstream(api):
-    shared = [crd for crd in definitions() if crd["spec"]["group"] == GROUPS]
-    own = {"kind": "RoleInstanceSet", "plural": "roleinstancesets"}
-    instance_sets = shared[0] | {
-        "metadata": {"name": "roleinstancesets.workloads.x-k8s.io"},
-        "spec": shared[0]["spec"] | {"names": own},
-    }
-    for crd in (*shared, instance_sets):
-        converts = crd["spec"]["names"]["kind"] in ("RoleBasedGroup", "RoleBasedGroupSet")
-        await api.create(upstream_crd(crd, converts))
-    await eventually(partial(api.path, "roleinstancesets"), "discovery to list them")
+    """Its CRDs in outline. Those of groups and sets have a conversion webhook, as when installed."""
+    webhook = {"conversionReviewVersions": ["v1"], "clientConfig": {"url": "https://127.0.0.1:1"}}
+    for crd in upstream.crds():
+        if crd["spec"]["names"]["kind"] in ("RoleBasedGroup", "RoleBasedGroupSet"):
+            crd["spec"]["conversion"] = {"strategy": "Webhook", "webhook": webhook}
+        await api.create(crd)
+        await eventually(partial(api.path, crd["metadata"]["name"]), "discovery to list it")
 
 
 async def upstreams_crds(api):
@@ -88,43 +71,54 @@ async def upstreams_crds(api):
     }
 
 
-async def test_only_surge_installs_until_sgl_project_rbg_is_gone(cluster, new_install, new_tenant):
+async def test_only_surge_installs_until_the_cluster_is_adopted(cluster, new_install, new_tenant, tmp_path):
     install = await new_install()
     home = install.home
     await install_upstream(home)
-    before = await upstreams_crds(home)
-
-    await _check_surge_alone(install, new_tenant)
-    installer = cluster.user_kubeconfig("installer", ["system:masters"])
-    with pytest.raises(HelmFailed, match=r"found .*RoleInstanceSet.*`understudy adopt`"):
-        await install.install(kubeconfig=installer)
+    theirs = await upstreams_crds(home)
     templated = helm("template", "understudy", CHART, "--show-only=templates/crds.yaml")
+    await _check_surge_alone(install, new_tenant)
+
+    installer = cluster.user_kubeconfig("installer", ["system:masters"])
+    with pytest.raises(HelmFailed, match=r"found .*RoleInstance.*`understudy adopt`"):
+        await install.install(kubeconfig=installer)
     for manifests in (templated, CRDS.read_text()):
         for flags in ((), ("--server-side", "--force-conflicts")):
             answer = await cluster.kubectl("apply", "--filename=-", *flags, input=manifests, check=False)
             assert "Run `understudy adopt` first" in answer
-            assert await upstreams_crds(home) == before
+            assert await upstreams_crds(home) == theirs
             await home.delete("validatingwebhookconfigurations", guard.NAME)  # each must bring its own
+    await cluster.kubectl(*APPLY_CRDS, check=False)  # adopt must get past the guard that this leaves
+    await home.delete("customresourcedefinitions", "surges.understudy.dev")  # another release's
+    await home.wait_gone("customresourcedefinitions", "surges.understudy.dev")
 
-    for name in before:
-        await home.delete("customresourcedefinitions", name)
-    await eventually(lambda: _none_left(home))
+    await _adopt(cluster, f"--save={tmp_path}/saved.json")
     controller = deployment("rbgs-controller-manager")
     controller["metadata"] |= {"namespace": "default", "labels": {"control-plane": "rbgs-controller"}}
     await home.create(controller)
     with pytest.raises(HelmFailed, match="the Deployment default/rbgs-controller-manager"):
         await install.install(kubeconfig=installer)
     assert not cluster.audit.requests("installer").writes()
-
     await cluster.kubectl("scale", "deployment/rbgs-controller-manager", "--replicas=0")
-    planned = await install.helm("install", CHART, "--dry-run=server", "--take-ownership")
-    assert "kind: Deployment" in planned and guard.NAME not in planned
+
+    # It differs from the CRDs that adopt wrote, so it conflicts with whoever still owns their fields.
+    as_documented = (f"--namespace={NAMESPACE}", "--create-namespace")
+    helm("install", "understudy", older_chart(tmp_path), *as_documented, kubeconfig=cluster.kubeconfig)
+    await cluster.kubectl("apply", "--filename=-", input=templated)
     await cluster.kubectl(*APPLY_CRDS)
-    await cluster.kubectl("apply", "--filename=-", input=templated)  # the guard lets ours be updated
     await cluster.kubectl("apply", f"--kustomize={DEPLOY}")
     await cluster.kubectl("rollout", "status", f"--namespace={NAMESPACE}", "deployment/understudy")
     await cluster.kubectl("delete", f"--kustomize={DEPLOY}", "--wait=false")
     assert await installed_crds(home) == OUR_CRDS
+
+    await _adopt(cluster, f"--undo={tmp_path}/saved.json")
+    assert "Run `understudy adopt` first" in await cluster.kubectl(*APPLY_CRDS, check=False)
+    assert await upstreams_crds(home) == theirs
+
+
+async def _adopt(cluster, flag):
+    code, out, err = await drains.understudy(cluster.kubeconfig, "adopt", "--yes", flag)
+    assert code == 0, out + err
 
 
 async def _check_surge_alone(install, new_tenant):
@@ -138,10 +132,6 @@ async def _check_surge_alone(install, new_tenant):
         assert not await install.may(operator.user, verb, resource, group=api_group)
     await operator.stop()
     await install.uninstall()
-
-
-async def _none_left(api):
-    return not await upstreams_crds(api)
 
 
 async def test_an_upgrade_updates_the_crds_and_uninstalling_leaves_only_the_workloads(
