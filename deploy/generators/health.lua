@@ -46,7 +46,10 @@ local isPaused = isRolling and (rollout.reason == "Paused" or annotations["under
 
 if not isObserved() then return health("Progressing", "Waiting for Understudy to see the change") end
 if ready.reason == "Suspended" or status.phase == "Paused" then return health("Suspended", ready.message) end
-if stalled.status == "True" then return health("Degraded", stalled.message) end
+-- It is written apart from the rest, so it may still be about the spec that was just corrected.
+if stalled.status == "True" and stalled.observedGeneration == obj.metadata.generation then
+  return health("Degraded", stalled.message)
+end
 -- Degraded fails a sync, so not while the role is being replaced. A rollout that fails stalls.
 if available.reason == "RoleDown" and (isPaused or ready.reason ~= "RolloutInProgress") then
   return health("Degraded", available.message)

@@ -98,6 +98,17 @@ async def test_a_groups_rollout(tenant, shared):
 
 
 @scenario
+async def test_a_stall_counts_only_for_the_spec_that_it_is_about(tenant, shared):
+    await tenant.apply(manifest(standalone(dependencies=["missing"])))
+    await tenant.wait_condition(GROUPS, "demo", "Stalled")
+    await eventually(lambda: _is_observed(tenant, GROUPS, "demo"))
+    group = await tenant.get(GROUPS, "demo")
+    assert await shared(group) == "Degraded"
+    group["metadata"]["generation"] = group["status"]["observedGeneration"] = 2
+    assert await shared(group) == "Progressing"
+
+
+@scenario
 async def test_a_set(tenant, shared):
     await tenant.apply(scaling.groupset(standalone(), replicas=1))
     assert await shared(await once(tenant, SETS, "fleet", "Ready", "AllReplicasReady")) == "Healthy"
@@ -121,7 +132,7 @@ async def test_what_goes_with_a_group(tenant, shared):
 
 
 async def _is_observed(tenant, kind, name):
-    return (await tenant.get(kind, name))["status"]["observedGeneration"]
+    return (await tenant.get(kind, name))["status"]["observedGeneration"] > 0
 
 
 @scenario
