@@ -123,6 +123,7 @@ class StateDetail(Model, frozen=True):
     message: str = ""
     exit_code: int | None = None
     started_at: datetime | None = None
+    finished_at: datetime | None = None
 
 
 class ContainerState(Model, frozen=True):
@@ -138,6 +139,7 @@ class ContainerStatus(Model, frozen=True):
     image: str = ""
     image_id: str = field(name="imageID", default="")
     state: ContainerState = ContainerState()
+    last_state: ContainerState = ContainerState()
 
 
 class PodStatus(Status, frozen=True):
@@ -147,6 +149,7 @@ class PodStatus(Status, frozen=True):
     container_statuses: tuple[ContainerStatus, ...] = ()
     """Kept only for a group's pods, as are those of init containers."""
     init_container_statuses: tuple[ContainerStatus, ...] = ()
+    start_time: datetime | None = None
 
 
 class Pod(Object, frozen=True):

@@ -14,6 +14,10 @@ AVAILABLE = "Available"
 
 PROGRESS_DEADLINE = "understudy.dev/progress-deadline"
 """Annotation on a group: how long a role may make no progress before it is `Stalled`, such as `45m`."""
+UNREADY_DEADLINE = "understudy.dev/unready-deadline"
+"""Annotation on a group or a role: how long an instance that served may be unready before it is rebuilt."""
+KEEP_FAILED = "understudy.dev/keep-failed"
+"""Annotation on a group or a role: how long a failed instance is kept out of service before it is rebuilt."""
 
 
 class State(StrEnum):
@@ -115,7 +119,7 @@ class RoleStatus(Model, frozen=True):
 
     @property
     def down(self) -> bool:
-        """Whether it should serve, and has no ready instance. It means nothing in a suspended group."""
+        """Whether it should serve, and has no ready instance."""
         return bool(self.desired_replicas and not self.ready_replicas and not self.starting_since)
 
     @property
@@ -146,6 +150,40 @@ class InstanceRecord(Model, frozen=True):
     """When the last of them began."""
     absent_until: datetime | None = None
     """A drainer may still ask for these pod names, so they are not reused before then."""
+    hung: bool = False
+    """It was taken for staying unready, and does not serve yet. No other is taken for that meanwhile."""
+    quarantined_at: datetime | None = None
+    """Set while keep-failed holds it out of service: when that began."""
+
+
+class InstanceFailure(Model, frozen=True):
+    """One failure of one pod."""
+
+    time: datetime
+    """When the container exited, or else when the operator acted."""
+    role: str
+    """The role of the instance."""
+    instance: str
+    """The name of the pod's instance."""
+    pod: str
+    """The name of the pod, which may have been replaced since."""
+    node: str = ""
+    """Where it ran, unless it had vanished by then."""
+    container: str = ""
+    """The one that exited or was unready, if any."""
+    reason: str = ""
+    """The kubelet's, such as OOMKilled or Evicted, or else Deleted, StuckTerminating or Unready."""
+    exit_code: int | None = None
+    """The container's, if it exited."""
+    message: str = ""
+    """The end of the container's termination message, or what Kubernetes said of the pod."""
+
+    @property
+    def summary(self) -> str:
+        place = f"pod {self.pod}" + (f" on node {self.node}" if self.node else "")
+        facts = self.reason, "" if self.exit_code is None else f"exit code {self.exit_code}"
+        parts = place, self.container and f"container {self.container}", ", ".join(filter(None, facts))
+        return ": ".join(filter(None, (*parts, self.message)))
 
 
 class GroupStatus(Status, frozen=True):
@@ -161,6 +199,8 @@ class GroupStatus(Status, frozen=True):
     """Ready and desired instances by role, for `kubectl get`."""
     instances: tuple[InstanceRecord, ...] = ()
     """Only instances that were rebuilt lately, or must come back on a particular revision."""
+    last_failures: tuple[InstanceFailure, ...] = ()
+    """Newest first: up to 3 for an instance, and 20 in all."""
     spare_refusals: dict[str, str] = {}
     """By Surge UID: why the API server refuses the spare's pods."""
     node_history: dict[str, tuple[str, ...]] = {}

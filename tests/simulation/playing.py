@@ -150,6 +150,8 @@ async def _fail_once(stage, judge, how):
         {"end": failures.end_pod, "delete": failures.delete_pod}[how](stage, pod=1)
     await anyio.sleep(1)
     expected = role.size if role.size > 1 and role.rebuilds else int(how != "crash")
+    if expected and how != "delete" and stage.workload.annotated.get("keep_failed"):
+        expected = role.size * (1 if role.stateless else 2)  # a stand-in, which a stateless role keeps
     # The instance may serve again during a backoff, and be rebuilt only afterwards.
     await _until(lambda: created.total() >= expected, within=4 * role.backoff + 60)
     if await _converges(stage, judge) and created.total() != expected:

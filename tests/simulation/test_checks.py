@@ -7,7 +7,7 @@ from tests.simulation.playing import play
 from tests.simulation.workload import MATCHING, RELEASE
 from understudy.controllers.api import labels
 from understudy.controllers.api.labels import GATES
-from understudy.controllers.rbg.plan import update
+from understudy.controllers.rbg.plan import hangs, quarantine, update
 from understudy.controllers.rbg.plan.matching import Match
 from understudy.controllers.shared import retirement
 from understudy.runtime.kube.transport import Response
@@ -114,6 +114,16 @@ def keeping_no_revision(world, monkeypatch):
     monkeypatch.setattr(Match, "keep_revisions", lambda match: None)
 
 
+def taking_no_turns(world, monkeypatch):
+    monkeypatch.setattr(hangs, "_end_turn", lambda *_: True)
+
+
+def leaving_gates_open(world, monkeypatch):
+    monkeypatch.setattr(quarantine, "hold", lambda role, instance: role.ledger.spend(instance))
+
+
+HANG = {"do": "hang", "then_wait": 60}
+CRASH = {"do": "crash", "then_wait": 60}
 RECREATED = {"do": "release", "to": {"version": 2}}
 ONE = {"replicas": 1}
 RELEASED = {"do": "release", "roles": "ab"}
@@ -190,6 +200,13 @@ CASES = {
         misreading("dev/paused", "dev/other"),
     ),
     "does-not-converge on a restart": (story({"do": "restart"}), misreading("dev/restart", "dev/other")),
+    "hang-too-early": (story(HANG, unready_deadline=30), misreading('"30s"', '"10s"')),
+    "hang-not-mended": (story(HANG, unready_deadline=30), misreading('"30s"', '"30m"')),
+    "hang-storm": (story({"do": "shared_outage"}, unready_deadline=12), taking_no_turns),
+    "keep-ends-early": (story(CRASH, a={"size": 2}, keep_failed=30), misreading('"30s"', '"10s"')),
+    "keep-too-long": (story(CRASH, a={"size": 2}, keep_failed=30), misreading('"30s"', '"30m"')),
+    "keep-serves": (story(CRASH, a={"size": 2}, keep_failed=30), leaving_gates_open),
+    "keep-no-stand-in": (story(CRASH, a={"size": 2}, keep_failed=30), dropping("create", "pods")),
     "not-one-repair": (story(a={"size": 2}, ending="delete"), misreading(REBUILT, "None")),
     "does-not-converge": (story(RELEASED), misreading('"paused":false', '"paused":true')),
 }

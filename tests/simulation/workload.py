@@ -9,7 +9,7 @@ from tests.support.racks import BLOCK, RACK
 from understudy.controllers.api import controls, labels
 from understudy.controllers.api.digests import digest
 from understudy.controllers.api.group import API_VERSION
-from understudy.controllers.api.group_status import PROGRESS_DEADLINE
+from understudy.controllers.api.group_status import KEEP_FAILED, PROGRESS_DEADLINE, UNREADY_DEADLINE
 from understudy.controllers.api.surge import OPT_IN
 from understudy.controllers.api.warmup import PRE_PULL
 
@@ -173,11 +173,15 @@ class Workload:
         return _object("RoleBasedGroupSet", spec, {})
 
 
-def group_manifest(roles, *, gang=False, opted_in=False, deadline=0, pre_pull=False):
+def group_manifest(
+    roles, *, gang=False, opted_in=False, deadline=0, pre_pull=False, unready_deadline=0, keep_failed=0
+):
     annotations = {
         labels.GANG: gang and "true",
         OPT_IN: opted_in and "enabled",
         PRE_PULL: pre_pull and "true",
+        UNREADY_DEADLINE: unready_deadline and f"{unready_deadline}s",
+        KEEP_FAILED: keep_failed and f"{keep_failed}s",
         PROGRESS_DEADLINE: deadline and f"{deadline}s",
     }
     spec = {"roles": [_role(name, role, roles) for name, role in roles.items()]}

@@ -62,7 +62,10 @@ class _Screen:
         else:
             groups = [view for key, view in sorted(self._views.items()) if self._shown.get(key) != view]
             gone = (view for key, view in self._shown.items() if key not in self._views)
-            groups += (replace(view, state="Deleted", waiting_for="", roles=[], surges=[]) for view in gone)
+            groups += (
+                replace(view, state="Deleted", waiting_for="", roles=[], surges=[], last_failures=())
+                for view in gone
+            )
         self._shown = dict(self._views)
         print(self._json(groups) if self._args.output else self._trees(groups), end="", flush=True)
         for problem in problems:

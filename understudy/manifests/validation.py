@@ -8,7 +8,7 @@ from understudy.controllers.api import labels, surge, teardown
 from understudy.controllers.api.adapter import ScalingAdapter
 from understudy.controllers.api.durations import parse_duration
 from understudy.controllers.api.group import EngineRuntime, RoleBasedGroup
-from understudy.controllers.api.group_status import PROGRESS_DEADLINE
+from understudy.controllers.api.group_status import KEEP_FAILED, PROGRESS_DEADLINE, UNREADY_DEADLINE
 from understudy.controllers.api.groupset import RoleBasedGroupSet
 from understudy.controllers.api.policy import CoordinatedPolicy
 from understudy.controllers.api.profile import EngineRuntimeProfile, ProfileSpec
@@ -23,7 +23,8 @@ from understudy.manifests.decoding import Catalog
 from understudy.manifests.reading import Finding, Manifest
 from understudy.runtime.objects import Key
 
-_DURATIONS = (PROGRESS_DEADLINE, surge.DEADLINE, teardown.DEADLINE)
+_ROLE_DURATIONS = (UNREADY_DEADLINE, KEEP_FAILED)
+_DURATIONS = (PROGRESS_DEADLINE, surge.DEADLINE, teardown.DEADLINE, *_ROLE_DURATIONS)
 _TEMPLATE_METADATA = schemas.Schema(schemas.METADATA | {"required": []})
 
 
@@ -178,7 +179,12 @@ class _Review:
         if (value := surge.opt_in(group).unknown_value) is not None:
             message, remedy = f"{quoted(value)} counts as disabled", pick_from(value, surge.Mode)
             self.errors.append(Problem((*path, surge.OPT_IN), "InvalidAnnotation", message, remedy))
-        for key in filter(given.get, _DURATIONS):
+        self._durations(given, _DURATIONS, path)
+        for index, role in enumerate(group.spec.roles):
+            self._durations(role.annotations, _ROLE_DURATIONS, ("spec", "roles", index, "annotations"))
+
+    def _durations(self, given: dict[str, str], keys: tuple[str, ...], path: Path) -> None:
+        for key in filter(given.get, keys):
             try:
                 parse_duration(given[key])
             except ValueError as error:

@@ -1,6 +1,7 @@
 """Draws a group for `understudy status`."""
 
 from collections.abc import Iterator
+from datetime import UTC
 from typing import NamedTuple
 
 from understudy.printing import one_line, side_by_side
@@ -32,9 +33,17 @@ def draw(group: GroupView, *, with_namespace: bool, colour: bool) -> str:
         details = one_line(", ".join(filter(None, row.details)))
         lines.append(f"{one_line(row.name):{names}}  {state}{padding}  {details}".rstrip())
     lines += map(one_line, side_by_side(group.revisions))
+    lines += _failures(group)
     if group.waiting_for:
         lines.append(f"Waiting for: {one_line(group.waiting_for)}")
     return "\n".join(lines)
+
+
+def _failures(group: GroupView) -> Iterator[str]:
+    if group.last_failures:
+        yield "Last failures:"
+    for failure in group.last_failures:
+        yield f"  {failure.time.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC  {one_line(failure.summary)}"
 
 
 def _hang(branches: list[list[_Row]]) -> Iterator[_Row]:
@@ -59,6 +68,7 @@ def _instance(instance: InstanceView) -> Iterator[_Row]:
         _count(instance.rebuilds, "rebuild"),
         "spare" if instance.spare else "",
         "released for a drain" if instance.released else "",
+        "kept for debugging" if instance.kept else "",
     ]
     pods = [_pod(pod) for pod in instance.pods]
     if [pod.name for pod in pods] == [instance.name]:  # a standalone instance is its pod

@@ -8,7 +8,7 @@ import msgspec
 from understudy.controllers.api import labels
 from understudy.controllers.api.core import Pod
 from understudy.controllers.api.group import RoleBasedGroup
-from understudy.controllers.api.group_status import READY, ROLLING_UPDATE, STALLED
+from understudy.controllers.api.group_status import READY, ROLLING_UPDATE, STALLED, InstanceFailure
 from understudy.controllers.api.surge import Phase, Surge
 from understudy.controllers.api.teardown import TERMINATING
 from understudy.controllers.rbg.plan.instances import Instance
@@ -36,6 +36,8 @@ class InstanceView(_View, frozen=True):
     rebuilds: int
     spare: bool
     released: bool
+    kept: bool
+    """It has failed, and keep-failed holds it out of service."""
     pods: list[PodView]
 
 
@@ -67,6 +69,7 @@ class GroupView(_View, frozen=True):
     surges: list[SurgeView]
     revisions: dict[str, dict[str, int]]
     """While matched roles have more than one: ready instances by revision and role."""
+    last_failures: tuple[InstanceFailure, ...]
 
 
 def view(group: RoleBasedGroup, pods: Sequence[Pod], surges: Sequence[Surge]) -> GroupView:
@@ -94,6 +97,7 @@ def view(group: RoleBasedGroup, pods: Sequence[Pod], surges: Sequence[Surge]) ->
         roles,
         shown,
         group.status.revisions_side_by_side,
+        group.status.last_failures,
     )
 
 
@@ -105,6 +109,7 @@ def _role(group: RoleBasedGroup, name: str, pods: dict[str, list[Pod]]) -> RoleV
     status, spec = group.status.role(name), group.spec.role(name)
     revision = status.revision if status else ""
     rebuilds = {record.name: record.restart_count for record in group.status.instances}
+    kept = {record.name for record in group.status.instances if record.quarantined_at}
     instances = [
         InstanceView(
             each.name,
@@ -114,6 +119,7 @@ def _role(group: RoleBasedGroup, name: str, pods: dict[str, list[Pod]]) -> RoleV
             rebuilds.get(each.name, 0),
             bool(each.spare_for),
             each.released,
+            each.name in kept,
             [_pod(pod) for pod in each.pods],
         )
         for each in (

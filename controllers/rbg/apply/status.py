@@ -134,6 +134,9 @@ def _shows_progress(stored: GroupStatus, report: Report) -> bool:
     return (
         (ready and ready.message) != report.message
         or (stored.role_statuses, stored.ready_instances) != (wanted.role_statuses, wanted.ready_instances)
-        or stored.state != wanted.state
-        or any(record.revision for record in set(stored.instances).difference(wanted.instances))
+        or (stored.state, stored.last_failures) != (wanted.state, wanted.last_failures)
+        or any(
+            record.revision or record.hung or record.quarantined_at
+            for record in set(stored.instances).difference(wanted.instances)
+        )
     )

@@ -1,4 +1,4 @@
-"""Spare instances: for a drain, and for an instance whose name a dead node is holding.
+"""Spare instances: for a drain, for a failed instance that is kept, and for one whose name a dead node holds.
 
 A spare counts as available only while the instance that it stands in for does not. So releasing that instance
 is a swap that costs the budget nothing, and a rollout can never spend a spare that a drain is counting on.
@@ -76,6 +76,8 @@ class Spares:
             needs_cover = self._is_own(instance) and instance.name not in self._covers
             if needs_cover and role.is_stranded(instance):
                 self._missing.append(_Missing(instance.pods[0].metadata.uid, instance))
+        if (failed := role.quarantined) and failed.name not in self._covers.keys() | self._requests.keys():
+            self._missing.append(_Missing(failed.pods[0].metadata.uid, failed))
 
     def create(self, creation: Creation, beyond_replicas: int, rollout: Rollout) -> None:
         """Starts the missing spares for which the role's surge has room.
@@ -142,7 +144,7 @@ class Spares:
         """Whether it has become one of the role's own: by a scale-out, or as a stateless instance leaves."""
         if self._role.stateful:
             return spare.ordinal in self._role.own
-        return subject is None or not subject.whole
+        return subject is None or not (subject.whole or subject is self._role.quarantined)
 
     def _is_needed(self, spare: Instance, subject: Instance | None) -> bool:
         role = self._role
@@ -153,7 +155,8 @@ class Spares:
             is_coming_back = (
                 subject is None or subject in role.ledger.leaving or subject.created >= spare.created
             )
-            return spare.ready or (drain.wants_spare if drain else is_coming_back)
+            is_quarantined = subject is not None and subject is role.quarantined
+            return spare.ready or is_quarantined or (drain.wants_spare if drain else is_coming_back)
         is_other_revision = spare.revision != subject.revision and role.is_last_kept(subject)
         return not is_other_revision and self._is_asked_for(spare, drain)
 

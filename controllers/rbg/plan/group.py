@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from understudy.controllers.api import controls
 from understudy.controllers.api.core import ConfigMap, ControllerRevision, Pod, Service
 from understudy.controllers.rbg.plan import (
+    failures,
     gangs,
     health,
     node_history,
@@ -51,6 +52,7 @@ def plan_group(inputs: Inputs, published: publishing.Published) -> Plan:
     doomed = {write.target.metadata.uid for write in plan.deletes if write.subject not in inputs.refused}
     plan.patches = [write for write in plan.patches if write.target.metadata.uid not in doomed]
     deadline, problem = progress.deadline_of(inputs.group)
+    failures.conclude(inputs, plan)
     health.note_starts(inputs, plan, deadline)
     plan.stalls += [problem] if problem else []
     mistakes = controls.mistakes(inputs.group.metadata.annotations)

@@ -20,15 +20,11 @@ class Availability(NamedTuple):
 
 def note_starts(inputs: Inputs, plan: Plan, deadline: float) -> None:
     """Marks the roles that are starting from nothing, which is no outage until the deadline has passed."""
-    stored = inputs.group.status
-    if controls.is_suspended(inputs.group):
-        return
     for place, role in enumerate(plan.roles):
         if role.ready_replicas or not role.desired_replicas:
             continue
-        was = inputs.memory.roles.get(role.name) or stored.role(role.name)
-        was_wanted = was and was.desired_replicas and stored.state != State.SUSPENDED
-        since = was.starting_since if was and was_wanted else to_datetime(int(inputs.now))
+        was = inputs.memory.roles.get(role.name) or inputs.group.status.role(role.name)
+        since = was.starting_since if was and was.desired_replicas else to_datetime(int(inputs.now))
         if since and inputs.now < (ends := to_seconds(since) + deadline):
             plan.roles[place] = replace(role, starting_since=since)
             plan.wake_by(ends)

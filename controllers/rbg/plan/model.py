@@ -8,7 +8,7 @@ from typing import NamedTuple
 from understudy.controllers.api import labels
 from understudy.controllers.api.core import Pod
 from understudy.controllers.api.group import RoleBasedGroup
-from understudy.controllers.api.group_status import InstanceRecord, RoleStatus
+from understudy.controllers.api.group_status import InstanceFailure, InstanceRecord, RoleStatus
 from understudy.controllers.api.ordinals import Numbering
 from understudy.controllers.api.policy import CoordinatedPolicy
 from understudy.controllers.api.surge import SPARE_FOR
@@ -144,6 +144,7 @@ class Memory:
     replacements: Mapping[str, tuple[int, float]] = field(default_factory=dict)
     """How often single pods or spares were replaced in a row, and when last."""
     attempts: Mapping[str, Attempts] = field(default_factory=dict)
+    failures: Collection[InstanceFailure] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -205,6 +206,7 @@ class Plan:
     records: dict[str, InstanceRecord] = field(default_factory=dict)
     rebuilds: list[Rebuild] = field(default_factory=list)
     """Those that this plan begins."""
+    failures: list[InstanceFailure] = field(default_factory=list)
     unready: list[str] = field(default_factory=list)
     """What keeps the group from being Ready."""
     rolling: bool = False
@@ -226,7 +228,7 @@ class Plan:
     def memory(self) -> Memory:
         """For the next plan, if this one is carried out."""
         roles = {status.name: status for status in self.roles}
-        return Memory(roles, self.records, self.stopping, self.replacements, self.attempts)
+        return Memory(roles, self.records, self.stopping, self.replacements, self.attempts, self.failures)
 
     def subjects(self) -> set[Subject]:
         writes = (*self.supports, *self.deletes, *self.patches, *self.leftovers)

@@ -67,6 +67,7 @@ def report_of(
         role_statuses=tuple(plan.roles),
         ready_instances=", ".join(f"{r.name} {r.ready_replicas}/{r.desired_replicas}" for r in plan.roles),
         instances=_worth_storing(plan),
+        last_failures=tuple(plan.failures),
         spare_refusals=spare_refusals,
     )
     # A rollout is over only once the pods that replace the last old ones exist.
@@ -91,6 +92,7 @@ def plan_without_spec(group: RoleBasedGroup, instances: GroupInstances) -> Plan:
         for role in group.spec.roles
     )
     plan = Plan(records={each.name: each for each in group.status.instances})
+    plan.failures += group.status.last_failures
     for status in stored or declared:
         found = instances.of(status.name)
         counts = len(found.everyone), found.ready(found.everyone), len(found.on(status.revision))

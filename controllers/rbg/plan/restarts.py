@@ -33,7 +33,8 @@ class Restarts:
 
     def __init__(self, pod: Pod, earlier: "Restarts | None") -> None:
         self.pod = pod
-        self.unexpected = False
+        self.unexpected: tuple[str, ...] = ()
+        """The containers that have restarted unasked."""
         self.was_reset = False
         """A restart of the node has lowered a count, so the next failures would pass for expected ones."""
         self.awaited = False
@@ -48,7 +49,7 @@ class Restarts:
                 self.awaited = True
                 self.old_one_runs |= container.state.running is not None
             elif not _was_never_made(pod, container, allowed):
-                self.unexpected |= container.restart_count > allowed.count
+                self.unexpected += (container.name,) if container.restart_count > allowed.count else ()
                 self.was_reset |= container.restart_count < allowed.count
             self.updated = max(self.updated, to_seconds(allowed.time))
 
@@ -59,7 +60,7 @@ class Restarts:
             self._inherited = earlier._inherited
         for each in engines:
             allowed_count = max(self._inherited.get(each.name, 0), expected.get(each.name, _NONE).count)
-            self.unexpected |= each.restart_count > allowed_count
+            self.unexpected += (each.name,) if each.restart_count > allowed_count else ()
 
 
 def forgiving(pod: Pod) -> dict[str, Expected]:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from understudy.controllers.api import names
 from understudy.controllers.api.core import Node, Pod, cluster_key
+from understudy.controllers.api.durations import parse_duration
 from understudy.controllers.api.group import Role
 from understudy.controllers.api.group_status import Canary, InstanceRecord, RoleStatus
 from understudy.controllers.api.surge import is_draining
@@ -19,6 +20,7 @@ from understudy.controllers.shared import order, retirement
 from understudy.controllers.shared.availability import Budget
 from understudy.controllers.shared.draining_nodes import drainer_retry, is_lost
 from understudy.controllers.shared.retirement import TIMESTAMP_ROUNDING
+from understudy.controllers.shared.stalls import Stall
 from understudy.runtime.objects import Json
 from understudy.runtime.timing.pacing import backoff
 
@@ -78,6 +80,8 @@ class RolePlan:
         """Between matched rollouts: the other roles still need one of its instances to serve."""
         self.gives_way = False
         """Another role needs the room that the extra instances of this one's rollout hold."""
+        self.quarantined: Instance | None = None
+        """The failed instance that is held out of service, to be debugged."""
         self.notes: list[str] = []
         """For the `Ready` condition: what the role is waiting for."""
 
@@ -136,6 +140,15 @@ class RolePlan:
         return {each for each in self.index.everyone if not uids.isdisjoint(each.uids)}
 
     # Steps, which add to the plan.
+
+    def duration(self, annotation: str) -> float | None:
+        """In seconds, from the role or else its group. One that cannot be read is off, and stalls it."""
+        text = self.spec.annotations.get(annotation, self.inputs.group.metadata.annotations.get(annotation))
+        try:
+            return parse_duration(text).total_seconds() if text else None
+        except ValueError as error:
+            self.plan.stalls.append(Stall("InvalidAnnotation", f"{annotation}: {error}"))
+            return None
 
     def wait_until(self, moment: float) -> bool:
         """Says whether that time has come, and otherwise asks for a pass then."""

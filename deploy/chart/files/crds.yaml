@@ -740,11 +740,64 @@ spec:
                       format: date-time
                       description: A drainer may still ask for these pod names, so
                         they are not reused before then.
+                    hung:
+                      type: boolean
+                      description: It was taken for staying unready, and does not
+                        serve yet. No other is taken for that meanwhile.
+                    quarantinedAt:
+                      type: string
+                      format: date-time
+                      description: 'Set while keep-failed holds it out of service:
+                        when that began.'
                   required:
                   - name
                   - role
                 description: Only instances that were rebuilt lately, or must come
                   back on a particular revision.
+              lastFailures:
+                type: array
+                items:
+                  type: object
+                  description: One failure of one pod.
+                  properties:
+                    time:
+                      type: string
+                      format: date-time
+                      description: When the container exited, or else when the operator
+                        acted.
+                    role:
+                      type: string
+                      description: The role of the instance.
+                    instance:
+                      type: string
+                      description: The name of the pod's instance.
+                    pod:
+                      type: string
+                      description: The name of the pod, which may have been replaced
+                        since.
+                    node:
+                      type: string
+                      description: Where it ran, unless it had vanished by then.
+                    container:
+                      type: string
+                      description: The one that exited or was unready, if any.
+                    reason:
+                      type: string
+                      description: The kubelet's, such as OOMKilled or Evicted, or
+                        else Deleted, StuckTerminating or Unready.
+                    exitCode:
+                      type: integer
+                      description: The container's, if it exited.
+                    message:
+                      type: string
+                      description: The end of the container's termination message,
+                        or what Kubernetes said of the pod.
+                  required:
+                  - time
+                  - role
+                  - instance
+                  - pod
+                description: 'Newest first: up to 3 for an instance, and 20 in all.'
               spareRefusals:
                 type: object
                 additionalProperties:

@@ -3,6 +3,7 @@
 from tests.simulation.checks.availability import Availability
 from tests.simulation.checks.canaries import Canaries
 from tests.simulation.checks.exclusions import Exclusions
+from tests.simulation.checks.hangs import Hangs
 from tests.simulation.checks.healing import Healing
 from tests.simulation.checks.load import Load
 from tests.simulation.checks.matching import Matching
@@ -34,6 +35,7 @@ CHECKS = (
     SpotNotices,
     Matching,
     PrePull,
+    Hangs,
     Suspensions,
     Topology,
 )

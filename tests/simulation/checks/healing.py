@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 
 from tests.simulation.checks.check import MOMENT, Check, Doubt
+from tests.simulation.checks.hangs import kept_until
 from tests.simulation.checks.instances import seconds_of
 from tests.simulation.checks.refusals import is_refused
 from tests.simulation.workload import RELEASE
@@ -79,7 +80,7 @@ class Healing(Check):
             if record["role"] == role.name and (count := record.get("restartCount")):
                 delay = max(min(longest, first * 2 ** (count - 1)) for first, longest in _backoffs(role))
                 waits.append(seconds_of(record["lastRestartTime"]) + delay)
-        return max(waits)
+        return max(*waits, *kept_until(role).values())
 
     def _waits_for_others(self, role, terms, pods):
         if any(pod.tampered for pod in pods):

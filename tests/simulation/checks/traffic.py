@@ -1,6 +1,7 @@
 """Promise 4: an instance that cannot serve gets no traffic, and one that can is never left gated."""
 
 from tests.simulation.checks.check import MOMENT, Check, Doubt
+from tests.simulation.checks.hangs import kept_until
 from tests.simulation.checks.refusals import is_refused
 
 
@@ -25,6 +26,8 @@ class Traffic(Check):
 
     def _doubt_gates(self, role, instance):
         """An update shuts the gates ahead of its writes. Once one of those is refused, it must open them."""
+        if instance.name in kept_until(role) and not self.judge.is_sound(instance):
+            return
         patience, message = MOMENT, "all its containers are ready, and it is gated"
         if any(instance.release != terms.release for terms in role.terms):
             # Where the leader is not restarted, its requests get its termination grace period to end.

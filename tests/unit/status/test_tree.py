@@ -49,6 +49,9 @@ async def test_the_tree_shows_revisions_restarts_and_surges(fake):
         f"├─ web                    1/1 ready  revision {web}",
         "│  └─ demo-web-0          Ready      node n1, 1 restart",
         "└─ surge of demo-web-0    Surging    node n1, a spare\\nis starting",
+        "Last failures:",
+        "  2030-01-01 00:00:30 UTC  pod demo-web-0 on node n1: container main: Error, exit code 1",
+        "  2030-01-01 00:00:30 UTC  pod demo-engine-0-1 on node n1: container main: Error, exit code 1",
         "Waiting for: demo-web-0 to leave node n1",
     ]
 
