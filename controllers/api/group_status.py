@@ -133,6 +133,13 @@ class RoleStatus(Model, frozen=True):
         return self.suspension.replicas if self.suspension and is_suspended else self.desired_replicas
 
 
+class Quarantine(Model, frozen=True):
+    since: datetime
+    """When the instance was taken out of service."""
+    fingerprint: str
+    """A hash of the pods that failed. A successor has their names, and is not to be kept."""
+
+
 class InstanceRecord(Model, frozen=True):
     """Written before an instance's pods are deleted, so that a crash cannot repeat or lose the rebuild."""
 
@@ -152,8 +159,8 @@ class InstanceRecord(Model, frozen=True):
     """A drainer may still ask for these pod names, so they are not reused before then."""
     hung: bool = False
     """It was taken for staying unready, and does not serve yet. No other is taken for that meanwhile."""
-    quarantined_at: datetime | None = None
-    """Set while keep-failed holds it out of service: when that began."""
+    quarantine: Quarantine | None = None
+    """Set while keep-failed holds it out of service."""
 
 
 class InstanceFailure(Model, frozen=True):

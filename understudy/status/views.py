@@ -109,7 +109,7 @@ def _role(group: RoleBasedGroup, name: str, pods: dict[str, list[Pod]]) -> RoleV
     status, spec = group.status.role(name), group.spec.role(name)
     revision = status.revision if status else ""
     rebuilds = {record.name: record.restart_count for record in group.status.instances}
-    kept = {record.name for record in group.status.instances if record.quarantined_at}
+    kept = {record.name for record in group.status.instances if record.quarantine}
     instances = [
         InstanceView(
             each.name,

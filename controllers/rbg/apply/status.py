@@ -136,7 +136,7 @@ def _shows_progress(stored: GroupStatus, report: Report) -> bool:
         or (stored.role_statuses, stored.ready_instances) != (wanted.role_statuses, wanted.ready_instances)
         or (stored.state, stored.last_failures) != (wanted.state, wanted.last_failures)
         or any(
-            record.revision or record.hung or record.quarantined_at
+            record.revision or record.hung or record.quarantine
             for record in set(stored.instances).difference(wanted.instances)
         )
     )

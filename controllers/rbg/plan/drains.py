@@ -93,7 +93,7 @@ class Spares:
                 creation.create_extra(rollout.spare_revision(covered), spare_for, covered.spare_of)
             elif (room := room - 1) >= 0 or (urgent and all_placed):
                 all_placed = False
-                creation.create_extra(rollout.spare_revision(covered), spare_for, covered.name)
+                creation.create_extra(self._revision_for(covered, rollout), spare_for, covered.name)
         # A spare is updated last, and tries out a revision only if the role has nothing else to try it on.
         is_their_turn = not rollout.waiting() and not (rollout.trial.under_way and rollout.members)
         has_relief = any(name != spare.spare_of for name, spare in self._covers.items())
@@ -101,6 +101,12 @@ class Spares:
             lasting = (each for each in self.existing if self._is_outdated(each) and self._will_last(each))
             if spare := next(lasting, None):
                 creation.create_extra(role.revision, spare.spare_for, spare.spare_of)
+
+    def _revision_for(self, covered: Instance, rollout: Rollout) -> str:
+        """A release that serves nowhere may be why the instance failed, and its stand-in would fail too."""
+        role = self._role
+        is_suspect = covered is role.quarantined and rollout.trial.under_way and covered in role.updated
+        return rollout.fallback if is_suspect and not role.kept else rollout.spare_revision(covered)
 
     def _is_dead(self, leaving: Instance) -> bool:
         """Whether it is a spare that counts as stopping only because its node cannot say that it has."""

@@ -6,7 +6,7 @@ A role has one such instance at most, so that a fault that hits them all leaves 
 
 from msgspec.structs import replace
 
-from understudy.controllers.api.group_status import KEEP_FAILED, InstanceRecord
+from understudy.controllers.api.group_status import KEEP_FAILED, InstanceRecord, Quarantine
 from understudy.controllers.rbg.plan import gates, marks
 from understudy.controllers.rbg.plan.instances import Instance
 from understudy.controllers.rbg.plan.marks import to_datetime, to_seconds
@@ -22,7 +22,8 @@ def begin(role: RolePlan, instance: Instance, record: InstanceRecord, why: str) 
     is_wanted_gone = instance.released or role.on_draining_node(instance.pods)
     if seconds is None or role.quarantined or not is_own or not can_be_examined or is_wanted_gone:
         return False
-    role.plan.records[instance.name] = replace(record, quarantined_at=to_datetime(int(role.now)))
+    quarantine = Quarantine(to_datetime(int(role.now)), instance.fingerprint)
+    role.plan.records[instance.name] = replace(record, quarantine=quarantine)
     role.quarantined = instance
     message = f"{instance.name} is kept out of service until {_clock(role.now + seconds)}, since {why}"
     role.plan.warnings.append(Stall("FailedInstanceKept", message))
@@ -31,20 +32,21 @@ def begin(role: RolePlan, instance: Instance, record: InstanceRecord, why: str) 
     return True
 
 
-def review(role: RolePlan, record: InstanceRecord, instance: Instance) -> bool:
+def review(role: RolePlan, instance: Instance, quarantine: Quarantine) -> bool:
     """Goes on keeping the instance, or says that it is to be rebuilt now."""
-    ends = to_seconds(record.quarantined_at) + (role.duration(KEEP_FAILED) or 0)
+    ends = to_seconds(quarantine.since) + (role.duration(KEEP_FAILED) or 0)
     # A lone pod has no gate to hold it back, so one that recovers is in service again.
     is_back = instance.can_serve and not any(map(marks.gates_of, instance.pods))
-    if not is_back and _is_intact(instance) and not role.wait_until(ends):
+    is_replaced = instance.fingerprint != quarantine.fingerprint
+    if not (is_back or is_replaced) and _is_intact(instance) and not role.wait_until(ends):
         role.quarantined = instance
         role.ledger.withhold(instance)
         return False
-    role.plan.records[instance.name] = replace(record, quarantined_at=None)
+    role.plan.records[instance.name] = replace(role.record_of(instance.name), quarantine=None)
     for spare in _stand_ins(role, instance):
         if not spare.scheduled:
             role.retire(spare)  # or it would take the room that the instance itself needs
-    return not is_back
+    return not (is_back or is_replaced)
 
 
 def hold(role: RolePlan, instance: Instance) -> None:

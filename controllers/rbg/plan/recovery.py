@@ -27,8 +27,8 @@ def resume(role: RolePlan) -> None:
         found = role.instances.get(record.name)
         if found is None or found in role.ledger.leaving:
             continue
-        if record.quarantined_at:
-            if quarantine.review(role, record, found):
+        if record.quarantine:
+            if quarantine.review(role, found, record.quarantine):
                 _rebuild_after_quarantine(role, found)
             continue
         is_needed = found.can_serve and role.is_last_kept(found)
@@ -58,10 +58,10 @@ def forget(role: RolePlan) -> None:
     for record in role.records():
         found = role.instances.get(record.name)
         is_leaving = found in role.ledger.leaving
-        if record.quarantined_at and (found is None or is_leaving):
-            record = role.plan.records[record.name] = replace(record, quarantined_at=None)
+        if record.quarantine and (found is None or is_leaving):
+            record = role.plan.records[record.name] = replace(record, quarantine=None)
         name_is_held = not role.wait_until(to_seconds(record.absent_until))
-        is_marked = record.revision or record.hung or record.quarantined_at
+        is_marked = record.revision or record.hung or record.quarantine
         if not (is_marked or is_leaving or name_is_held or _recent_restarts(role, record)):
             del role.plan.records[record.name]
 

@@ -744,11 +744,21 @@ spec:
                       type: boolean
                       description: It was taken for staying unready, and does not
                         serve yet. No other is taken for that meanwhile.
-                    quarantinedAt:
-                      type: string
-                      format: date-time
-                      description: 'Set while keep-failed holds it out of service:
-                        when that began.'
+                    quarantine:
+                      type: object
+                      properties:
+                        since:
+                          type: string
+                          format: date-time
+                          description: When the instance was taken out of service.
+                        fingerprint:
+                          type: string
+                          description: A hash of the pods that failed. A successor
+                            has their names, and is not to be kept.
+                      required:
+                      - since
+                      - fingerprint
+                      description: Set while keep-failed holds it out of service.
                   required:
                   - name
                   - role

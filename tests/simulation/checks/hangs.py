@@ -20,9 +20,9 @@ def kept_until(role):
     """By the name of each instance that the status says is kept."""
     keep = seconds_in(role.group, KEEP_FAILED)
     return {
-        record["name"]: seconds_of(record["quarantinedAt"]) + keep
+        record["name"]: seconds_of(record["quarantine"]["since"]) + keep
         for record in role.group.status.get("instances", ())
-        if record["role"] == role.name and "quarantinedAt" in record
+        if record["role"] == role.name and "quarantine" in record
     }
 
 
@@ -55,13 +55,13 @@ class Hangs(Check):
         if role in self._awaited and instance.ordinal is None:
             self._successors.add(instance)
 
-    def group_at_rest(self, group):
+    def _annotated_since(self, group):
         durations = seconds_in(group, UNREADY_DEADLINE), seconds_in(group, KEEP_FAILED)
         if self._annotated.get(group, [None])[0] != durations:
             self._annotated[group] = durations, self.cluster.now
             for role in group.roles.values():
                 self._awaited.pop(role, None)
-        return ()
+        return self._annotated[group][1]
 
     def pod_stopping(self, role, instance, pod, how):
         if not (role.is_kept and self._is_steady(role)):
@@ -83,7 +83,7 @@ class Hangs(Check):
 
     def role_at_rest(self, role):
         kept, excuse = kept_until(role), self.judge.refusals.excuse()
-        excuse = max(excuse, self._annotated.get(role.group, (None, self.cluster.now))[1])
+        excuse = max(excuse, self._annotated_since(role.group))
         if len(kept) > 1:
             yield Doubt("keep-several", role.title, f"{sorted(kept)} are all kept", MOMENT, excuse)
         for instance in role.instances.values():
@@ -133,12 +133,10 @@ class Hangs(Check):
 
     def _is_steady(self, role):
         """No rollout, scaling or new duration explains the loss of an instance."""
-        durations, since = self._annotated.get(role.group, (None, math.inf))
-        is_same = durations == (seconds_in(role.group, UNREADY_DEADLINE), seconds_in(role.group, KEEP_FAILED))
+        since = self._annotated_since(role.group)
         own = [each for each in role.instances.values() if not each.spare_of and each.live]
         return (
-            is_same
-            and any(durations)
+            any(self._annotated[role.group][0])
             and since < self.cluster.now - MOMENT
             and role.terms == [role.wanted]
             and len(own) <= role.replicas

@@ -61,7 +61,7 @@ async def test_a_failed_instance_is_kept_while_a_stand_in_serves(new_tenant, sha
     pods = await eventually(lambda: only_serving("demo-engine-1", 4))
     assert before.items() <= uids(pods).items() and sum(map(is_ready, pods)) == 2
     summary = "container main: Error, exit code 1"
-    shown = await understudy(tenant, "status", "demo")
+    _, shown, _ = await understudy(tenant.kubeconfig, "status", "demo")
     assert "kept for debugging" in shown and summary in shown
 
     async def is_warned_of():

@@ -147,7 +147,22 @@ async def test_the_keeping_ends_early_when(harness, fake, ending):
     ENDINGS[ending](harness)
     await fake.advance(60)
     assert harness.replaced(before) == sorted(harness.pods) and harness.is_true("Ready")
-    assert not any(record.quarantined_at for record in harness.group.status.instances)
+    assert not any(record.quarantine for record in harness.group.status.instances)
+
+
+async def test_a_successor_with_the_same_name_is_not_kept(harness, fake):
+    await harness.apply(role(update={"inPlaceUpdateStrategy": {"gracePeriodSeconds": 5}}), annotations=KEEP)
+    fake.finish("demo-engine-0", 1)
+    await fake.advance(60)
+    fake.delete("pods", "demo-engine-0", gracePeriodSeconds=0)
+    await fake.advance(30)
+    assert harness.ready() == harness.instances() == ["demo-engine-0"]
+
+
+async def test_the_stand_in_for_a_bad_release_runs_the_last_good_one(harness, fake):
+    await harness.apply(role(replicas=3, size=2), annotations=KEEP)
+    await harness.apply(role(replicas=3, size=2, pod=pod_template("engine:crash-loop", version=2)), wait=300)
+    assert len(harness.ready(2)) == 3 and harness.images().count("engine:crash-loop") == 2
 
 
 async def test_a_deleted_pod_leaves_nothing_to_debug(harness, fake):
