@@ -13,6 +13,7 @@ from understudy.controllers.api.core import Pod
 from understudy.controllers.api.group import Role, RoleBasedGroup
 from understudy.controllers.api.group_status import READY, STALLED
 from understudy.controllers.shared.bulk_writes import BulkWritesByKey, Write
+from understudy.controllers.shared.ownership import ORPHANED_PODS, is_orphaned_copy, take_back
 from understudy.controllers.shared.refusals import Wording
 from understudy.controllers.shared.stalls import Stall, set_stalled
 from understudy.runtime.cache.reader import Cache
@@ -82,7 +83,8 @@ async def _create(writers: BulkWritesByKey, ctx: Context, key: Key) -> float | N
     for group, role in _requests(ctx.cache, key):
         if group.deleting:
             continue
-        replicas = replicas_in_force(group, role, ctx.cache.find(ADAPTERS_BY_GROUP, group.key))
+        pods = [*ctx.cache.owned(Pod, group), *ctx.cache.find(ORPHANED_PODS, group.key)]
+        replicas = replicas_in_force(group, role, ctx.cache.find(ADAPTERS_BY_GROUP, group.key), pods)
         send = partial(ctx.ensure, group, binding.generate(group, role, replicas), exclusive=True)
         write = Write(Wording(f'role "{role.name}" gets no adapter'), send)
         await writers[key].send(ctx, {"create": write}, group.metadata.generation)
@@ -135,6 +137,8 @@ async def _keep_as_requested(ctx: Context, adapter: ScalingAdapter) -> None:
         if adapter.spec.scale_target_ref != wanted.spec.scale_target_ref:
             message = f'role "{role.name}" gets no adapter: "{ctx.key.name}" scales something else; rename it'
             ctx.event(group, "FailedCreateScalingAdapter", message, warning=True)
+        elif is_orphaned_copy(adapter, wanted, labels.GROUP_NAME, labels.ROLE_NAME) and not group.deleting:
+            await take_back(ctx, adapter, group)
     if owner and adapter.generated:
         # If the group has gone, the garbage collector decides: it may have been asked to orphan.
         holder = ctx.cache.get(RoleBasedGroup, Key(ctx.key.namespace, owner.name))

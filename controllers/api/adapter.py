@@ -6,7 +6,9 @@ Nothing copies an adapter's replicas into the group. Whoever needs the count ask
 from collections.abc import Iterable
 from datetime import datetime
 
+from understudy.controllers.api import labels
 from understudy.controllers.api.group import API_VERSION, Replicas, Role, RoleBasedGroup
+from understudy.controllers.api.surge import SPARE_FOR
 from understudy.runtime.cache.store import Index
 from understudy.runtime.objects import Key, Model, Object, Resource, Status
 from understudy.runtime.schema import Text
@@ -81,8 +83,13 @@ def claimants(group: RoleBasedGroup, role: Role, adapters: Iterable[ScalingAdapt
     return sorted(filter(claims, adapters), key=rank)
 
 
-def replicas_in_force(group: RoleBasedGroup, role: Role, adapters: Iterable[ScalingAdapter]) -> int:
-    """The instances that a role should have. Pass `cache.find(ADAPTERS_BY_GROUP, group.key)`."""
+def replicas_in_force(
+    group: RoleBasedGroup, role: Role, adapters: Iterable[ScalingAdapter], pods: Iterable[Object] = ()
+) -> int:
+    """The instances that a role should have. Pass `cache.find(ADAPTERS_BY_GROUP, group.key)`.
+
+    The group's `pods` count only after a restore, which drops its status and brings its adapters last.
+    """
     ranked = claimants(group, role, adapters)
     if ranked and ranked[0].spec.replicas is not None:
         return ranked[0].spec.replicas
@@ -93,4 +100,10 @@ def replicas_in_force(group: RoleBasedGroup, role: Role, adapters: Iterable[Scal
         if adapter.generated and adapter.spec.replicas is not None:
             return adapter.spec.replicas
     running = group.status.role(role.name)
-    return max(role.replicas, running.last_size if running else 0)
+    return max(role.replicas, running.last_size if running else _instances_among(pods, role))
+
+
+def _instances_among(pods: Iterable[Object], role: Role) -> int:
+    found = (pod.metadata.labels for pod in pods if not pod.deleting)
+    own = (each for each in found if each.get(labels.ROLE_NAME) == role.name and SPARE_FOR not in each)
+    return len({each.get(labels.INSTANCE_NAME) for each in own})

@@ -8,7 +8,7 @@ from understudy.controllers.api.core import ControllerRevision, Pod, PodDisrupti
 from understudy.controllers.api.group import RoleBasedGroup
 from understudy.controllers.api.surge import OWN_BUDGET
 from understudy.controllers.shared import retirement
-from understudy.controllers.shared.ownership import former_group
+from understudy.controllers.shared.ownership import ORPHANED_PODS
 from understudy.runtime.cache.store import Index
 from understudy.runtime.context import Context
 from understudy.runtime.objects import Key
@@ -25,7 +25,6 @@ def group_of_budget(budget: PodDisruptionBudget) -> list[Key]:
 
 
 _BUDGETS = Index(PodDisruptionBudget, group_of_budget)
-_PODS = Index(Pod, former_group)
 
 
 async def unblock_collector(ctx: Context, group: RoleBasedGroup) -> float | None:
@@ -57,7 +56,7 @@ async def delete_budgets(ctx: Context) -> None:
 async def open_gates(ctx: Context) -> None:
     """Lets an instance that was still starting or updating serve, once all its pods run."""
     instances: dict[str, list[Pod]] = defaultdict(list)
-    for pod in ctx.cache.find(_PODS, ctx.key):
+    for pod in ctx.cache.find(ORPHANED_PODS, ctx.key):
         if pod.live:
             instances[pod.metadata.labels.get(labels.INSTANCE_NAME, "")].append(pod)
 

@@ -17,6 +17,7 @@ from understudy.controllers.groupset import status
 from understudy.controllers.groupset.members import (
     Comparisons,
     has_served,
+    is_former_member,
     is_ready,
     is_settled,
     is_stopped,
@@ -25,6 +26,7 @@ from understudy.controllers.groupset.members import (
 )
 from understudy.controllers.groupset.plan import Plan, Update, plan
 from understudy.controllers.shared.bulk_writes import BulkWrites, Write
+from understudy.controllers.shared.ownership import take_back
 from understudy.controllers.shared.refusals import Wording
 from understudy.runtime import errors
 from understudy.runtime.cache.reader import Cache
@@ -120,8 +122,10 @@ def _writes(ctx: Context, groupset: RoleBasedGroupSet, step: Plan) -> Iterator[t
     for update in step.update:
         yield write("update", update.stored, partial(patch, update))
     for group in step.create:
-        if ctx.cache.get(RoleBasedGroup, group.key) is None:
+        if (holder := ctx.cache.get(RoleBasedGroup, group.key)) is None:
             yield write("create", group, partial(ctx.ensure, groupset, group, exclusive=True))
+        elif is_former_member(holder, group):
+            yield write("take back", group, partial(take_back, ctx, holder, groupset))
 
 
 def _operations(update: Update) -> list[Json]:

@@ -9,6 +9,7 @@ from understudy.controllers.api import controls, labels
 from understudy.controllers.api.group import RoleBasedGroup
 from understudy.controllers.api.group_status import READY, STALLED
 from understudy.controllers.api.groupset import MAX_GROUPS, RoleBasedGroupSet
+from understudy.controllers.shared.ownership import is_orphaned_copy
 from understudy.runtime.objects import Condition
 from understudy.runtime.work.children import difference
 
@@ -95,6 +96,11 @@ def _compare(wanted: RoleBasedGroup, stored: RoleBasedGroup | None) -> Member:
     # A restart takes its turn as a release does.
     current = not labels.feature_annotations(annotations) and not annotations.get(controls.SET_RESTART)
     return member._replace(current=current, drifted=current and bool(changes))
+
+
+def is_former_member(stored: RoleBasedGroup, wanted: RoleBasedGroup) -> bool:
+    """It has lost its set, to `--cascade=orphan` or a restore."""
+    return is_orphaned_copy(stored, wanted, labels.GROUPSET_NAME, labels.GROUPSET_INDEX)
 
 
 def is_ready(group: RoleBasedGroup) -> bool:

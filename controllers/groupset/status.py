@@ -10,12 +10,13 @@ from understudy.controllers.groupset.members import (
     MAX_BYTES,
     Comparisons,
     groups_that_fit,
+    is_former_member,
     is_ready,
     is_stopped,
     stall_of,
 )
 from understudy.controllers.groupset.plan import Plan
-from understudy.controllers.shared.ownership import is_left_by_predecessor
+from understudy.controllers.shared.ownership import and_the_rest, is_left_by_predecessor
 from understudy.controllers.shared.stalls import Stall, set_stalled
 from understudy.runtime.cache.reader import Cache
 from understudy.runtime.context import Context
@@ -71,13 +72,16 @@ def _blocker(
             "are neither created nor updated; lower replicas, or split the set"
         )
         return Stall("TooLarge", message)
-    for wanted in step.create:
-        holder = cache.get(RoleBasedGroup, wanted.key)
-        if holder and not holder.deleting and not is_left_by_predecessor(holder, groupset):
-            name = wanted.metadata.name
-            return Stall(
-                "NameTaken", f"RoleBasedGroup {name} is not this set's; delete it, or rename the set"
-            )
+    if taken := sorted(
+        wanted.metadata.name
+        for wanted in step.create
+        if (holder := cache.get(RoleBasedGroup, wanted.key))
+        and not (
+            holder.deleting or is_left_by_predecessor(holder, groupset) or is_former_member(holder, wanted)
+        )
+    ):
+        message = f"RoleBasedGroup {taken[0]} is not this set's; delete it, or rename the set"
+        return Stall("NameTaken", message + and_the_rest(taken))
     if stalls := {group.metadata.name: stall for group in groups if (stall := stall_of(group))}:
         name = min(stalls)
         return Stall(stalls[name].reason, f"group {name}: {stalls[name].message}")

@@ -52,7 +52,10 @@ class Acceptance:
         try:
             resolved = self._resolver.resolve(ctx.cache, group, *_from_policy(ctx, group, revisions))
             adapters = ctx.cache.find(ADAPTERS_BY_GROUP, group.key)
-            replicas = {role.name: replicas_in_force(group, role, adapters) for role in group.spec.roles}
+            pods = self._instances.pods.values()
+            replicas = {
+                role.name: replicas_in_force(group, role, adapters, pods) for role in group.spec.roles
+            }
             accepted = Accepted(
                 group, resolved, replicas, numberings(group, replicas, memory.roles, self._instances)
             )

@@ -7,7 +7,7 @@ from typing import Any
 from understudy.controllers.api.core import ConfigMap, ControllerRevision, Pod, Service
 from understudy.controllers.api.group import RoleBasedGroup
 from understudy.controllers.rbg.plan.model import Verb, Write
-from understudy.controllers.shared.ownership import former_group
+from understudy.controllers.shared.ownership import former_group, with_owner
 from understudy.runtime.cache.reader import Cache
 from understudy.runtime.cache.store import Index, T
 from understudy.runtime.objects import Object
@@ -27,5 +27,4 @@ def of(cache: Cache, group: RoleBasedGroup, kind: type[T]) -> list[T]:
 def adoptions(cache: Cache, group: RoleBasedGroup, pod_group: type[Object]) -> Iterator[Write]:
     for orphan in (each for kind in (*KINDS, pod_group) for each in of(cache, group, kind)):
         if not orphan.deleting:
-            others = [each for each in orphan.metadata.owner_references if each.uid != group.metadata.uid]
-            yield Write(Verb.ADOPT, orphan, {"metadata": {"ownerReferences": [*others, group.as_owner()]}})
+            yield Write(Verb.ADOPT, orphan, with_owner(orphan, group))

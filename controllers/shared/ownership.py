@@ -1,9 +1,15 @@
 """Whose an object is, when its owner reference is missing or names an object that has gone."""
 
+from collections.abc import Sequence
+
 from understudy.controllers.api import labels, names
 from understudy.controllers.api.core import ControllerRevision, Pod
-from understudy.runtime.objects import Key, Object
+from understudy.runtime.cache.store import Index
+from understudy.runtime.context import Context
+from understudy.runtime.objects import Json, Key, Object
 from understudy.runtime.work.children import WRITTEN_KEYS
+
+_NAMES_SHOWN = 50
 
 
 def former_group(obj: Object) -> list[Key]:
@@ -24,6 +30,29 @@ def former_group(obj: Object) -> list[Key]:
     return [Key(meta.namespace, group)] if is_ours else []
 
 
+ORPHANED_PODS = Index(Pod, former_group)
+
+
+def is_orphaned_copy(stored: Object, wanted: Object, *marks: str) -> bool:
+    """Whether we made `stored` for an owner that it has lost, going by the labels `marks` of `wanted`."""
+    found = stored.metadata
+    is_marked = all(found.labels.get(key) == wanted.metadata.labels[key] for key in marks)
+    return is_marked and WRITTEN_KEYS in found.annotations and not (stored.controller or stored.deleting)
+
+
+def with_owner(orphan: Object, owner: Object) -> Json:
+    """The patch that takes an orphan back."""
+    others = [each for each in orphan.metadata.owner_references if each.uid != owner.metadata.uid]
+    return {"metadata": {"ownerReferences": [*others, owner.as_owner()]}}
+
+
+async def take_back(ctx: Context, orphan: Object, owner: Object) -> None:
+    """Unless the owner is being deleted with `--cascade=orphan`, which its watch may have yet to show."""
+    live = await ctx.client.get(type(owner), owner.key)
+    if live and not live.deleting and live.metadata.uid == owner.metadata.uid:
+        await ctx.client.patch(orphan, with_owner(orphan, owner), if_unchanged=True)
+
+
 def is_left_by_predecessor(holder: Object | None, claimant: Object) -> bool:
     """Whether `holder`, which is not the claimant's, belongs to a deleted object of the claimant's name.
 
@@ -31,3 +60,9 @@ def is_left_by_predecessor(holder: Object | None, claimant: Object) -> bool:
     """
     owner = holder.controller if holder else None
     return owner is not None and (owner.kind, owner.name) == (claimant.resource.kind, claimant.metadata.name)
+
+
+def and_the_rest(taken: Sequence[str]) -> str:
+    """Ends a message about the first of the taken names."""
+    more = f" and {len(taken) - _NAMES_SHOWN} more" if len(taken) > _NAMES_SHOWN else ""
+    return f"; also taken: {', '.join(taken[1:_NAMES_SHOWN])}{more}" if taken[1:] else ""

@@ -63,7 +63,8 @@ def plan_group(found: Survey, group: RoleBasedGroup) -> GroupMove:
     try:
         _Planner(found, move).plan()
     except Invalid as error:
-        move.obstacles += (f"it would stall at {problem}" for problem in error.problems)
+        has_pods = found.cache.owned(RoleInstanceSet, group)
+        (move.obstacles if has_pods else move.notes).extend(f"it would stall at {e}" for e in error.problems)
     return move
 
 

@@ -73,8 +73,9 @@ class Performer:
         """False while the server has yet to act on an earlier write, such as to a CRD or a webhook."""
         try:
             return await self._send(step)
-        except errors.NotFound:
-            return step.verb is not Verb.CREATE  # a terminating pod may have gone meanwhile
+        except errors.NotFound as error:
+            # A terminating pod may have gone meanwhile. A proxy's 404 must not pass for that.
+            return error.is_certain and step.verb is not Verb.CREATE
         except errors.WebhookFailed as error:
             if ".kb.io" not in str(error):
                 raise

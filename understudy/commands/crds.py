@@ -14,4 +14,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     yaml.safe_dump_all(definitions(), sys.stdout, sort_keys=False, explicit_start=True)
+    # kubectl's own message names only the fields, and suggests forcing them.
+    print("note: on a cluster with sgl-project/rbg, run `understudy adopt` instead.", file=sys.stderr)
     return 0

@@ -1,11 +1,11 @@
 """Plans one pass over a group: its pods, and every object around them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 from msgspec.structs import replace
 
-from understudy.controllers.api import controls
+from understudy.controllers.api import controls, names
 from understudy.controllers.api.core import ConfigMap, ControllerRevision, Pod, Service
 from understudy.controllers.rbg.plan import (
     failures,
@@ -20,7 +20,7 @@ from understudy.controllers.rbg.plan import (
 from understudy.controllers.rbg.plan.model import Inputs, Plan, Subject, Verb, Write
 from understudy.controllers.rbg.plan.pods import plan_pods
 from understudy.controllers.rbg.plan.protection import Protection
-from understudy.controllers.shared.ownership import is_left_by_predecessor
+from understudy.controllers.shared.ownership import and_the_rest, is_left_by_predecessor
 from understudy.controllers.shared.refusals import NAME_POLL
 from understudy.controllers.shared.stalls import Stall
 from understudy.runtime.objects import Key
@@ -89,28 +89,44 @@ def _keep_gaps(inputs: Inputs, plan: Plan) -> None:
 def _leave_taken_names(inputs: Inputs, plan: Plan) -> None:
     """Creates no pod of an instance while another pod has one of its names."""
     group = inputs.group
-    holders = {
-        order.instance: holder
-        for order in plan.creates
-        if (holder := inputs.cache.get(Pod, Key(group.metadata.namespace, order.name)))
-    }
+
+    def held(wanted: Iterable[tuple[str, str]]) -> list[tuple[str, Pod]]:
+        found = ((each, inputs.cache.get(Pod, Key(group.metadata.namespace, pod))) for each, pod in wanted)
+        return [(instance, holder) for instance, holder in found if holder]
+
+    holders = held((order.instance, order.name) for order in plan.creates)
+    if holders or inputs.refused:  # so that one round of renaming is enough
+        holders += (
+            each
+            for each in held(_names_to_come(inputs, plan))
+            if each[1].metadata.name not in inputs.instances.pods
+        )
     if not holders:
         return
-    plan.creates = [order for order in plan.creates if order.instance not in holders]
+    blocked = {instance for instance, _ in holders}
+    plan.creates = [order for order in plan.creates if order.instance not in blocked]
     plan.wake_by(inputs.now + NAME_POLL)
     theirs = [
         holder.metadata.name
-        for holder in holders.values()
+        for _, holder in holders
         if not (holder.deleting or is_left_by_predecessor(holder, group))
     ]
     if theirs:
         message = (
             f"Pod {theirs[0]} already exists and belongs to someone else; delete it, or rename the group"
         )
-        others = f"; so do {', '.join(theirs[1:10])}" if theirs[1:] else ""
-        plan.stalls.append(Stall("NameTaken", message + others))
+        plan.stalls.append(Stall("NameTaken", message + and_the_rest(theirs)))
     else:
-        plan.unready.append(f"waiting for an earlier pod {next(iter(holders.values())).metadata.name} to go")
+        plan.unready.append(f"waiting for an earlier pod {holders[0][1].metadata.name} to go")
+
+
+def _names_to_come(inputs: Inputs, plan: Plan) -> Iterator[tuple[str, str]]:
+    """The instances and pods of the stateful roles that wait to start."""
+    for status in plan.roles:
+        blueprint = inputs.accepted.resolved.blueprints[status.name]
+        for ordinal in range(status.desired_replicas) if blueprint.stateful and not status.started else ():
+            instance = names.instance(inputs.group.metadata.name, status.name, ordinal)
+            yield from ((instance, instance + slot.suffix) for slot in blueprint.slots)
 
 
 def _revisions_in_use(inputs: Inputs, plan: Plan) -> set[tuple[str, str]]:

@@ -17,6 +17,7 @@ from understudy.controllers.api.group import API_VERSION, RoleBasedGroup
 from understudy.controllers.api.podgroup import CoschedulingPodGroup
 from understudy.controllers.api.profile import ProfileSpec
 from understudy.runtime.errors import SetupError
+from understudy.runtime.kube.transport import Response
 from understudy.runtime.testing.recorder import is_serving
 
 
@@ -261,6 +262,25 @@ async def test_it_refuses_with_nothing_changed(site, fake, arrange, said):
     arrange(fake)
     assert said in await site.refusal(site.adopt())
     assert not site.file.exists()
+
+
+async def test_a_group_that_never_started_holds_nothing_up(site, fake):
+    fake.create(manifest(role(dependencies=["nobody"])))
+    printed = await site.adopt()
+    assert "it would stall at" in printed and "Adopted" in printed
+
+
+async def test_a_proxys_404_is_not_taken_for_a_pod_that_has_gone(site, fake):
+    await site.theirs.add(manifest(role()))
+    send, lies = site.send, [Response(404, b"no such backend")]
+
+    async def through_proxy(request):
+        return lies.pop() if lies and request.path.endswith("/demo-engine-0") else await send(request)
+
+    site.send = through_proxy
+    await site.adopt()
+    await fake.advance(10)
+    assert not lies and list(site.pods()) == ["demo-engine-0"]
 
 
 async def test_a_dry_run_and_a_no_change_nothing(site, fake, monkeypatch):
