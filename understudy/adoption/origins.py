@@ -84,13 +84,16 @@ class Origins:
     def _history(self) -> list[Resolved | None]:
         return [self._resolved(each) for each in self._stored]
 
+    @cached_property
+    def _present_outline(self) -> object:
+        return _outline(msgspec.to_builtins(self._group.spec))
+
     def _resolved(self, stored: Json) -> Resolved | None:
         try:
             roles = [role | {"replicas": 1} for role in stored["roles"]]
             spec = servable(msgspec.convert(stored | {"roles": roles}, GroupSpec))
-            now = self._group.spec
-            if spec and spec == _without_sizes(now):
-                return self.present
+            if spec and _outline(msgspec.to_builtins(spec)) == self._present_outline:
+                return self.present  # as is usual, and resolving is most of a plan's cost
             return resolve(replace(self._group, spec=spec), self._profiles) if spec else None
         except (msgspec.ValidationError, Invalid):
             return None
@@ -171,8 +174,20 @@ def _is_same_role(one: Blueprint, other: Blueprint) -> bool:
     return one.revision == other.revision or _content(one) == _content(other)
 
 
-def _without_sizes(spec: GroupSpec) -> GroupSpec:
-    return replace(spec, roles=tuple(replace(role, replicas=1) for role in spec.roles))
+def _outline(value: Any) -> Any:
+    """A spec without its replicas, and with the meaning of each whole template. In a patch, a null counts."""
+    if isinstance(value, list | tuple):
+        return [_outline(each) for each in value]
+    if not isinstance(value, dict):
+        return value
+    outline = dict(value)
+    for key, each in value.items():
+        if key == "template":
+            outline[key] = meaning(_as_go_keeps(each))
+        elif key in ("roles", "roleTemplates", "components") or key.endswith("Pattern"):
+            outline[key] = _outline(each)
+    outline.pop("replicas", None)
+    return outline
 
 
 def _content(blueprint: Blueprint) -> object:
