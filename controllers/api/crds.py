@@ -36,7 +36,7 @@ def definitions() -> list[Json]:
             RoleBasedGroupSet,
             short_names=["rbgs"],
             starts_unobserved=True,
-            scale=Scale(),
+            scale=Scale(selector=".status.selector"),
             columns=[
                 Column("Desired", ".spec.replicas", "integer"),
                 Column("Ready", ".status.readyReplicas", "integer"),

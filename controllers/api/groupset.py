@@ -1,6 +1,6 @@
 """RoleBasedGroupSet: identical copies of one group."""
 
-from typing import Annotated
+from typing import Annotated, ClassVar, Literal, NamedTuple
 
 from msgspec import Meta
 
@@ -8,7 +8,7 @@ from understudy.controllers.api import controls, labels
 from understudy.controllers.api.group import API_VERSION, GroupSpec, RoleBasedGroup
 from understudy.runtime import objects
 from understudy.runtime.objects import Model, Object, Resource, Status
-from understudy.runtime.schema import IntOrPercent
+from understudy.runtime.schema import IntOrPercent, Rule, scaled
 
 MAX_GROUPS = 1_000
 
@@ -40,17 +40,59 @@ class GroupTemplate(Model, frozen=True):
 
 
 class SetRolloutStrategy(Model, frozen=True):
+    type: Literal["InPlaceUpdate", "Recreate"] = "InPlaceUpdate"
+    """InPlaceUpdate edits a group, whose roles then roll. Recreate deletes it, and makes it anew."""
     max_unavailable: IntOrPercent = 1
-    """How many groups may be updating or unready at once. A share rounds down, and the least is one."""
+    """Groups that may be updating or unready at once. A share rounds down, to at least 1 with no surge."""
+    max_surge: IntOrPercent = 0
+    """Extra groups during a rollout, each of which lets one more be down. A share rounds up."""
+    partition: IntOrPercent = 0
+    """Groups with a lower index keep their template. A share rounds down."""
+
+    @property
+    def makes_new_groups(self) -> bool:
+        return self.type == "Recreate" or bool(scaled(self.max_surge, 100, round_up=True))
+
+
+class SetBudget(NamedTuple):
+    """All in groups."""
+
+    replicas: int
+    max_unavailable: int
+    max_surge: int
+    partition: int
+
+
+NO_ADAPTERS = Rule(
+    "!has(self.rolloutStrategy) || (self.rolloutStrategy.type != 'Recreate' && "
+    "(!has(self.rolloutStrategy.maxSurge) || string(self.rolloutStrategy.maxSurge) in ['0', '0%'])) || "
+    "self.groupTemplate.spec.roles.all(role, "
+    "!has(role.scalingAdapter) || !has(role.scalingAdapter.enable) || !role.scalingAdapter.enable)",
+    "with Recreate or maxSurge, no role may enable scalingAdapter, since a new group would lose the size "
+    "that its autoscaler chose; autoscale the set instead",
+)
 
 
 class SetSpec(Model, frozen=True):
+    rules: ClassVar[tuple[Rule, ...]] = (NO_ADAPTERS,)
+
     group_template: GroupTemplate
     """What each group is made from."""
     replicas: Annotated[int, Meta(ge=0, le=MAX_GROUPS)] = 1
     """The number of groups."""
     rollout_strategy: SetRolloutStrategy = SetRolloutStrategy()
     """How groups move to a changed template."""
+
+    @property
+    def budget(self) -> SetBudget:
+        return self.budget_at(self.replicas)
+
+    def budget_at(self, replicas: int) -> SetBudget:
+        strategy = self.rollout_strategy
+        surge = min(replicas, scaled(strategy.max_surge, replicas, round_up=True))
+        unavailable = scaled(strategy.max_unavailable, replicas, round_up=False)
+        partition = min(replicas, scaled(strategy.partition, replicas, round_up=False))
+        return SetBudget(replicas, unavailable if surge else max(1, unavailable), surge, partition)
 
 
 class Trial(Model, frozen=True):
@@ -78,6 +120,12 @@ class SetStatus(Status, frozen=True):
     updated_replicas: int = 0
     """Groups that are on the present template."""
     trial: Trial | None = None
+    extra_replicas: int = 0
+    """A rollout's groups beyond spec.replicas. The other counts leave them out."""
+    selector: str = ""
+    """Selects one pod of each of the set's own groups, for an autoscaler."""
+    held_template: str = ""
+    """The template that the partition keeps, as JSON. A lost group below it is created from this."""
     observed_switches: dict[str, str] = {}
     """The annotations that pause, suspend or restart the set, as they were for this status."""
 
@@ -97,6 +145,11 @@ class RoleBasedGroupSet(Object, frozen=True):
         """Whether the status is about the present spec and annotations."""
         seen = self.status.observed_generation, self.status.observed_switches
         return seen == (self.metadata.generation, controls.of(self))
+
+    @property
+    def surges(self) -> bool:
+        """Whether it may have extra groups, now or from before an edit."""
+        return bool(self.spec.budget.max_surge or self.status.extra_replicas)
 
     def member(self, index: int) -> RoleBasedGroup:
         """The group that the template gives for an index."""

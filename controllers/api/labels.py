@@ -23,6 +23,8 @@ STATEFUL_POD_NAME = "statefulset.kubernetes.io/pod-name"
 REVISION = "controller-revision-hash"
 INSTANCE_LEAD = OWN_PREFIX + "instance-lead"
 """Is `"true"` on exactly one pod of each instance, so that a selector can count instances."""
+SET_LEAD = OWN_PREFIX + "set-lead"
+"""The name of a set, on exactly one pod of each of its groups, so that a selector can count groups."""
 MATCHED_REVISION = OWN_PREFIX + "matched-revision"
 """The revision that the roles of a `matchRevisions` rule share. It never changes on a live pod.
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -88,21 +88,21 @@ async def _reconcile(memory: _Memory, ctx: Context, groupset: RoleBasedGroupSet)
             message = f"the annotation {key} has no effect here; move it to spec.groupTemplate.annotations"
             ctx.event(groupset, "NoEffect", message, warning=True)
 
-    owned = ctx.cache.owned(RoleBasedGroup, groupset)
-    step = plan(groupset, owned, memory.comparisons.members(groupset, owned))
+    owned, now = ctx.cache.owned(RoleBasedGroup, groupset), ctx.now().timestamp()
+    step = plan(groupset, owned, memory.comparisons.members(groupset, owned), now)
     fault = None
-    if step.trial not in (None, groupset.status.trial) and (step.update or step.delete):
+    if step.trial not in (None, groupset.status.trial) and (step.update or step.recreate or step.delete):
         try:
             await status.store_rollout(ctx, groupset, step, rolling=True)
         except errors.KubeError as error:
             # Nothing is taken down without the record, but lost groups still come back.
-            step, fault = step._replace(update=[], delete=[]), error
+            step, fault = replace(step, update=[], recreate=[], delete=[]), error
     await memory.writer.send(ctx, dict(_writes(ctx, groupset, step)), groupset.metadata.generation)
     outcome = memory.writer.end_pass(ctx)
     if fault:
         raise fault
     await status.report(ctx, groupset, memory.comparisons, step, outcome.stall)
-    return outcome.conclude()
+    return outcome.conclude(*([step.wake_at - now] if step.wake_at else []))
 
 
 def _writes(ctx: Context, groupset: RoleBasedGroupSet, step: Plan) -> Iterator[tuple[str, Write]]:
@@ -113,7 +113,7 @@ def _writes(ctx: Context, groupset: RoleBasedGroupSet, step: Plan) -> Iterator[t
     async def patch(update: Update) -> None:
         await ctx.client.json_patch(update.stored, _operations(update))
 
-    for group in step.delete:
+    for group in (*step.delete, *step.recreate):
         yield write("delete", group, partial(ctx.client.delete, group))
     for group, annotations in step.annotate:
         yield write(

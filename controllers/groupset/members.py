@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from understudy.controllers.api import controls, labels
 from understudy.controllers.api.group import RoleBasedGroup
 from understudy.controllers.api.group_status import READY, STALLED
-from understudy.controllers.api.groupset import MAX_GROUPS, RoleBasedGroupSet
+from understudy.controllers.api.groupset import MAX_GROUPS, GroupTemplate, RoleBasedGroupSet
 from understudy.controllers.shared.ownership import is_orphaned_copy
 from understudy.runtime.objects import Condition
 from understudy.runtime.work.children import difference
@@ -24,7 +25,13 @@ class Member(NamedTuple):
     current: bool = False
     """The group exists, and has the template's spec and feature annotations."""
     drifted: bool = False
-    """It is current, but differs in metadata that restarts nothing."""
+    """It is current or held, but differs in metadata that restarts nothing."""
+    held: bool = False
+    """It is not current, and the partition keeps it so."""
+    reshaped: bool = False
+    """It differs in more than its roles' sizes and a restart."""
+    resized: bool = False
+    """It differs only in those sizes."""
     settled: bool = False
     served: bool = False
 
@@ -44,7 +51,7 @@ class Member(NamedTuple):
 
     @property
     def outdated(self) -> bool:
-        return self.stored is not None and not self.stored.deleting and not self.current
+        return self.stored is not None and not (self.stored.deleting or self.current or self.held)
 
 
 def groups_that_fit(groupset: RoleBasedGroupSet) -> int:
@@ -75,27 +82,61 @@ class Comparisons:
         version = stored.metadata.resource_version if stored else ""
         known = self._known.get(index)
         if known is None or known[0] != version:
-            known = self._known[index] = version, _compare(groupset.member(index), stored)
+            member = _compare(groupset.member(index), stored)
+            if stored and member._replace(stored=stored).outdated and index < groupset.spec.budget.partition:
+                member = _held(member, stored)
+            known = self._known[index] = version, member
         return known[1]._replace(stored=stored)
 
 
 def _index_of(groupset: RoleBasedGroupSet, group: RoleBasedGroup) -> int | None:
     stem, _, suffix = group.metadata.name.rpartition("-")
     is_member = stem == groupset.metadata.name and suffix.isdecimal() and suffix == str(int(suffix))
-    return int(suffix) if is_member and int(suffix) < MAX_GROUPS else None
+    return int(suffix) if is_member and int(suffix) <= 2 * MAX_GROUPS else None
 
 
 def _compare(wanted: RoleBasedGroup, stored: RoleBasedGroup | None) -> Member:
     if stored is None:
         return Member(wanted)
     member = Member(wanted, settled=is_settled(stored), served=has_served(stored))
-    if stored.deleting or stored.spec != wanted.spec:
+    if stored.deleting:
         return member
+    if stored.spec != wanted.spec and stored.spec.unsized != wanted.spec.unsized:
+        return member._replace(reshaped=True)
     changes = difference(stored, wanted).get("metadata", {})
     annotations = changes.get("annotations", {})
-    # A restart takes its turn as a release does.
-    current = not labels.feature_annotations(annotations) and not annotations.get(controls.SET_RESTART)
-    return member._replace(current=current, drifted=current and bool(changes))
+    if labels.feature_annotations(annotations):
+        return member._replace(reshaped=True)
+    if annotations.get(controls.SET_RESTART):
+        return member  # a restart takes its turn as a release does
+    if stored.spec != wanted.spec:
+        return member._replace(resized=True)
+    return member._replace(current=True, drifted=bool(changes))
+
+
+def _held(member: Member, stored: RoleBasedGroup) -> Member:
+    """It is wanted as it is, but for the metadata that restarts nothing."""
+    wanted = on_template(member.wanted, template_of(stored))
+    annotations, restart = (
+        dict(wanted.metadata.annotations),
+        stored.metadata.annotations.get(controls.SET_RESTART),
+    )
+    if annotations.pop(controls.SET_RESTART, None) and restart:
+        annotations[controls.SET_RESTART] = restart
+    wanted = replace(wanted, metadata=replace(wanted.metadata, annotations=annotations))
+    drifted = bool(difference(stored, wanted).get("metadata"))
+    return Member(wanted, held=True, drifted=drifted, settled=member.settled, served=member.served)
+
+
+def template_of(group: RoleBasedGroup) -> GroupTemplate:
+    """With only what shapes the pods."""
+    return GroupTemplate(group.spec, annotations=labels.feature_annotations(group.metadata.annotations))
+
+
+def on_template(wanted: RoleBasedGroup, template: GroupTemplate) -> RoleBasedGroup:
+    given = wanted.metadata.annotations
+    plain = {key: given[key] for key in given.keys() - labels.feature_annotations(given)}
+    return RoleBasedGroup(replace(wanted.metadata, annotations=plain | template.annotations), template.spec)
 
 
 def is_former_member(stored: RoleBasedGroup, wanted: RoleBasedGroup) -> bool:
@@ -105,6 +146,11 @@ def is_former_member(stored: RoleBasedGroup, wanted: RoleBasedGroup) -> bool:
 
 def is_ready(group: RoleBasedGroup) -> bool:
     return not group.deleting and group.status.is_true(READY)
+
+
+def ready_since(group: RoleBasedGroup) -> float:
+    ready = group.status.condition(READY)
+    return ready.last_transition_time.timestamp() if ready and ready.last_transition_time else 0.0
 
 
 def is_settled(group: RoleBasedGroup) -> bool:
@@ -125,6 +171,15 @@ def has_served(group: RoleBasedGroup) -> bool:
     only_lacks_pods = ready is not None and ready.reason == "RoleNotReady"
     return is_settled(group) or (
         only_lacks_pods and all(role.stable_revision == role.revision for role in roles)
+    )
+
+
+def has_never_served(group: RoleBasedGroup) -> bool:
+    """Whether some role has yet to have a ready instance, on any revision."""
+    roles = group.status.role_statuses
+    return not roles or any(
+        role.desired_replicas and not (role.ready_replicas or role.stable_revision or role.served_revisions)
+        for role in roles
     )
 
 

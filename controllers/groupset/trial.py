@@ -5,14 +5,13 @@ from collections.abc import Mapping
 import msgspec
 from msgspec.structs import replace
 
-from understudy.controllers.api import labels
 from understudy.controllers.api.digests import digest
 from understudy.controllers.api.group import RoleBasedGroup, RolloutStrategy
-from understudy.controllers.api.groupset import GroupTemplate, RoleBasedGroupSet, Trial
-from understudy.controllers.groupset.members import Member, stall_of
+from understudy.controllers.api.groupset import RoleBasedGroupSet, Trial
+from understudy.controllers.groupset.members import Member, stall_of, template_of
 
-_LONGEST_STORED_FALLBACK = 256 << 10
-"""The set must still fit in one object. Beyond this, only a surviving group remembers the fallback."""
+_LONGEST_STORED_TEMPLATE = 256 << 10
+"""The set must still fit in one object. Beyond this, only a surviving group remembers a template."""
 
 
 def trial_of(groupset: RoleBasedGroupSet, members: Mapping[int, Member]) -> Trial | None:
@@ -21,7 +20,7 @@ def trial_of(groupset: RoleBasedGroupSet, members: Mapping[int, Member]) -> Tria
     if any(current for _, current in served):
         return None
     wanted, earlier = groupset.member(0), groupset.status.trial
-    text, release = _encoded(wanted), _release_of(wanted)
+    text, release = encoded(wanted), _release_of(wanted)
     if earlier is None or earlier.template != release:
         if not groupset.spec.replicas:
             return None
@@ -31,7 +30,7 @@ def trial_of(groupset: RoleBasedGroupSet, members: Mapping[int, Member]) -> Tria
             trial = replace(trial, indexes=earlier.indexes[:1])
     else:
         trial = earlier
-    fallback = trial.fallback or (_encoded(served[0][0]) if served else earlier.fallback if earlier else "")
+    fallback = trial.fallback or (encoded(served[0][0]) if served else earlier.fallback if earlier else "")
     if fallback in ("", text):
         return None
 
@@ -46,26 +45,18 @@ def trial_of(groupset: RoleBasedGroupSet, members: Mapping[int, Member]) -> Tria
             indexes.discard(index)
             if member.settled and _was_emptied_on_trial(member.stored):
                 indexes.add(groupset.spec.replicas)  # an extra group takes its place in the batch
-        else:
+        elif not groupset.surges:  # an extra is no part of the batch, even once a scale-out has overtaken it
             indexes.add(index)
     failed &= bool(indexes)  # with its batch discarded, the trial starts over
     return replace(trial, indexes=tuple(sorted(indexes)), failed=failed, fallback=fallback)
 
 
-def as_stored(trial: Trial | None) -> Trial | None:
-    return replace(trial, fallback="") if trial and len(trial.fallback) > _LONGEST_STORED_FALLBACK else trial
+def as_stored(template: str) -> str:
+    return "" if len(template) > _LONGEST_STORED_TEMPLATE else template
 
 
-def on_fallback(wanted: RoleBasedGroup, fallback: GroupTemplate) -> RoleBasedGroup:
-    given = wanted.metadata.annotations
-    plain = {key: given[key] for key in given.keys() - labels.feature_annotations(given)}
-    return RoleBasedGroup(replace(wanted.metadata, annotations=plain | fallback.annotations), fallback.spec)
-
-
-def _encoded(group: RoleBasedGroup) -> str:
-    """As a `GroupTemplate`, with only what shapes the pods."""
-    template = GroupTemplate(group.spec, annotations=labels.feature_annotations(group.metadata.annotations))
-    return msgspec.json.encode(template, order="deterministic").decode()
+def encoded(group: RoleBasedGroup) -> str:
+    return msgspec.json.encode(template_of(group), order="deterministic").decode()
 
 
 def _release_of(group: RoleBasedGroup) -> str:
@@ -74,10 +65,10 @@ def _release_of(group: RoleBasedGroup) -> str:
     A role that is set to zero has nothing left to prove.
     """
     roles = tuple(
-        replace(role, replicas=min(1, role.replicas), rollout_strategy=RolloutStrategy())
+        replace(role.unsized, replicas=min(1, role.replicas), rollout_strategy=RolloutStrategy())
         for role in group.spec.roles
     )
-    return digest(_encoded(replace(group, spec=replace(group.spec, roles=roles))))
+    return digest(encoded(replace(group, spec=replace(group.spec, roles=roles))))
 
 
 def _was_emptied_on_trial(group: RoleBasedGroup) -> bool:

@@ -7,6 +7,9 @@ from understudy.controllers.api.group import Role
 from understudy.controllers.api.policy import PolicyRule
 from understudy.runtime.schema import scaled
 
+ROUTER_DELAY = 3.0
+"""Seconds from turning Ready until routers and Services can be relied on to know of an instance."""
+
 
 class Budget(NamedTuple):
     """All in instances."""

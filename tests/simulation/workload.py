@@ -90,13 +90,24 @@ class Workload:
     """One group, or a set of them."""
 
     def __init__(
-        self, cluster, roles, *, groups=None, groups_unavailable=1, policy=None, colocated="", **annotated
+        self,
+        cluster,
+        roles,
+        *,
+        groups=None,
+        groups_unavailable=1,
+        strategy=None,
+        policy=None,
+        colocated="",
+        **annotated,
     ):
         self.colocated = colocated
         self.roles = {name: Role(**settings) for name, settings in roles.items()}
         self.groups = groups
         """The size of the set, or None for a lone group."""
         self.groups_unavailable = groups_unavailable
+        self.strategy = strategy or {}
+        """The rest of the set's `rolloutStrategy`."""
         self.annotated = annotated
         self.matched = list(roles) if policy == MATCHING else []
         self.history = []
@@ -167,7 +178,7 @@ class Workload:
             return group
         spec = {
             "replicas": self.groups,
-            "rolloutStrategy": {"maxUnavailable": self.groups_unavailable},
+            "rolloutStrategy": {"maxUnavailable": self.groups_unavailable} | self.strategy,
             "groupTemplate": {"annotations": group["metadata"]["annotations"], "spec": group["spec"]},
         }
         return _object("RoleBasedGroupSet", spec, {})

@@ -9,7 +9,7 @@ from understudy.controllers.api.adapter import ScalingAdapter
 from understudy.controllers.api.durations import parse_duration
 from understudy.controllers.api.group import EngineRuntime, RoleBasedGroup
 from understudy.controllers.api.group_status import KEEP_FAILED, PROGRESS_DEADLINE, UNREADY_DEADLINE
-from understudy.controllers.api.groupset import RoleBasedGroupSet
+from understudy.controllers.api.groupset import NO_ADAPTERS, RoleBasedGroupSet
 from understudy.controllers.api.policy import CoordinatedPolicy
 from understudy.controllers.api.profile import EngineRuntimeProfile, ProfileSpec
 from understudy.controllers.api.warmup import Warmup
@@ -113,7 +113,7 @@ class _Review:
     def groupset(self, groupset: RoleBasedGroupSet) -> None:
         """Checks only the last group: they differ only in name, and its name is the longest."""
         template, top = groupset.spec.group_template, ("spec", "groupTemplate")
-        self.group(groupset.member(max(0, groupset.spec.replicas - 1)))
+        self.group(groupset.member(max(0, groupset.spec.replicas + groupset.spec.budget.max_surge - 1)))
         metadata = {"labels": template.all_labels, "annotations": template.all_annotations}
         self.errors += _TEMPLATE_METADATA.check(metadata, ("metadata",)).problems
 
@@ -129,6 +129,10 @@ class _Review:
 
         for problems in (self.errors, self.warnings, self.unresolved):
             problems[:] = [problem._replace(path=in_set(problem.path)) for problem in problems]
+        for index, role in enumerate(template.spec.roles):
+            if role.scaling_adapter.enable and groupset.spec.rollout_strategy.makes_new_groups:
+                where = (*top, "spec", "roles", index, "scalingAdapter", "enable")
+                self.errors.append(Problem(where, "InvalidRole", NO_ADAPTERS.message))
         for key in labels.feature_annotations(groupset.metadata.annotations):
             remedy = "move it to spec.groupTemplate.annotations"
             self.warnings.append(

@@ -13,10 +13,10 @@ from understudy.controllers.api.surge import RELEASED, SPARE_FOR
 from understudy.controllers.rbg.plan import marks, recovery
 from understudy.controllers.rbg.plan.creation import Creation
 from understudy.controllers.rbg.plan.instances import Instance
-from understudy.controllers.rbg.plan.ledger import ROUTER_DELAY
 from understudy.controllers.rbg.plan.model import Drain
 from understudy.controllers.rbg.plan.role import RolePlan
 from understudy.controllers.rbg.plan.rollout import Rollout
+from understudy.controllers.shared.availability import ROUTER_DELAY
 from understudy.controllers.shared.draining_nodes import is_lost, was_lost_with_node
 
 _ROOM_PATIENCE = 60.0

@@ -16,6 +16,7 @@ from understudy.controllers.rbg.plan import (
     progress,
     publishing,
     scale_down,
+    set_lead,
 )
 from understudy.controllers.rbg.plan.model import Inputs, Plan, Subject, Verb, Write
 from understudy.controllers.rbg.plan.pods import plan_pods
@@ -46,6 +47,7 @@ def plan_group(inputs: Inputs, published: publishing.Published) -> Plan:
     protection.plan(plan)
     plan.movable_roles = protection.movable
     scale_down.plan(inputs, plan)
+    set_lead.plan(inputs, plan)
     obsolete = inputs.revisions.obsolete(partial(_revisions_in_use, inputs, plan))
     plan.leftovers += (Write(Verb.DELETE, each) for each in obsolete)
 

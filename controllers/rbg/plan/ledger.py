@@ -4,10 +4,8 @@ import math
 
 from understudy.controllers.rbg.plan.index import RoleInstances
 from understudy.controllers.rbg.plan.instances import Instance
+from understudy.controllers.shared.availability import ROUTER_DELAY
 from understudy.controllers.shared.retirement import TIMESTAMP_ROUNDING
-
-ROUTER_DELAY = 3.0
-"""Seconds from turning Ready until routers and Services can be relied on to know of an instance."""
 
 
 class Ledger:

@@ -12,14 +12,13 @@ from fractions import Fraction
 from understudy.controllers.api.group import Role
 from understudy.controllers.api.group_status import RoleStatus
 from understudy.controllers.rbg.plan.instances import MIXED, Instance
-from understudy.controllers.rbg.plan.ledger import ROUTER_DELAY
 from understudy.controllers.rbg.plan.model import Inputs
 from understudy.controllers.rbg.plan.role import RolePlan
 from understudy.controllers.rbg.plan.rollout import UNLIMITED, Rollout
 from understudy.controllers.rbg.plan.trial import RevisionTrial
 from understudy.controllers.rbg.template.matching import Matches, merged
 from understudy.controllers.shared import order
-from understudy.controllers.shared.availability import Budget
+from understudy.controllers.shared.availability import ROUTER_DELAY, Budget
 from understudy.runtime.schema import scaled
 
 _HALF = Fraction(1, 2)

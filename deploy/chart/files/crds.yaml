@@ -1403,18 +1403,50 @@ spec:
               rolloutStrategy:
                 type: object
                 properties:
+                  type:
+                    type: string
+                    enum:
+                    - InPlaceUpdate
+                    - Recreate
+                    description: InPlaceUpdate edits a group, whose roles then roll.
+                      Recreate deletes it, and makes it anew.
+                    default: InPlaceUpdate
                   maxUnavailable:
                     x-kubernetes-int-or-string: true
                     minimum: 0
                     maximum: 2147483647
                     maxLength: 5
                     pattern: ^[0-9]+%$
-                    description: How many groups may be updating or unready at once.
-                      A share rounds down, and the least is one.
+                    description: Groups that may be updating or unready at once. A
+                      share rounds down, to at least 1 with no surge.
                     default: 1
+                  maxSurge:
+                    x-kubernetes-int-or-string: true
+                    minimum: 0
+                    maximum: 2147483647
+                    maxLength: 5
+                    pattern: ^[0-9]+%$
+                    description: Extra groups during a rollout, each of which lets
+                      one more be down. A share rounds up.
+                  partition:
+                    x-kubernetes-int-or-string: true
+                    minimum: 0
+                    maximum: 2147483647
+                    maxLength: 5
+                    pattern: ^[0-9]+%$
+                    description: Groups with a lower index keep their template. A
+                      share rounds down.
                 description: How groups move to a changed template.
             required:
             - groupTemplate
+            x-kubernetes-validations:
+            - rule: '!has(self.rolloutStrategy) || (self.rolloutStrategy.type != ''Recreate''
+                && (!has(self.rolloutStrategy.maxSurge) || string(self.rolloutStrategy.maxSurge)
+                in [''0'', ''0%''])) || self.groupTemplate.spec.roles.all(role, !has(role.scalingAdapter)
+                || !has(role.scalingAdapter.enable) || !role.scalingAdapter.enable)'
+              message: with Recreate or maxSurge, no role may enable scalingAdapter,
+                since a new group would lose the size that its autoscaler chose; autoscale
+                the set instead
             description: The group to copy, and how many times.
           status:
             type: object
@@ -1490,6 +1522,18 @@ spec:
                 required:
                 - template
                 - replicas
+              extraReplicas:
+                type: integer
+                description: A rollout's groups beyond spec.replicas. The other counts
+                  leave them out.
+              selector:
+                type: string
+                description: Selects one pod of each of the set's own groups, for
+                  an autoscaler.
+              heldTemplate:
+                type: string
+                description: The template that the partition keeps, as JSON. A lost
+                  group below it is created from this.
               observedSwitches:
                 type: object
                 additionalProperties:
@@ -1506,6 +1550,7 @@ spec:
       scale:
         specReplicasPath: .spec.replicas
         statusReplicasPath: .status.replicas
+        labelSelectorPath: .status.selector
     additionalPrinterColumns:
     - name: Desired
       type: integer

@@ -131,6 +131,7 @@ def delete_workload(stage, cascade="Background"):
 def mend(workload):
     """What the owner does in the end. A workload that needs no mending is not written to."""
     workload.roles = {name: role.mended() for name, role in workload.roles.items()}
+    workload.strategy = {key: value for key, value in workload.strategy.items() if key != "partition"}
     if policy := workload.policy:
         update = policy.get("rollingUpdate", {})
         if "partition" in update or ("scheduling" in policy and "b" not in workload.roles):

@@ -11,6 +11,7 @@ from tests.simulation.checks.order import Order
 from tests.simulation.checks.pacing import Pacing
 from tests.simulation.checks.pre_pull import PrePull
 from tests.simulation.checks.releases import Releases
+from tests.simulation.checks.set_rollouts import SetRollouts
 from tests.simulation.checks.sets import Sets
 from tests.simulation.checks.spot_notices import SpotNotices
 from tests.simulation.checks.status import Status
@@ -29,6 +30,7 @@ CHECKS = (
     Status,
     Load,
     Sets,
+    SetRollouts,
     Pacing,
     Order,
     Stops,

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 
 from tests.simulation.checks.check import MOMENT, Check, Doubt
+from tests.simulation.checks.set_rollouts import budget_of
 from tests.simulation.workload import NAME
 from tests.simulation.world.cluster import GROUPS, SETS, is_true
 from understudy.controllers.api.controls import SET_RESTART
@@ -14,6 +15,7 @@ class Sets(Check):
         super().__init__(judge)
         self._short_since = {}
         """By group, since when it has lacked a ready instance."""
+        self._had_extras = False
         self._was_whole = {}
         """By group, whether it was whole when the set last updated it."""
         self._hit = defaultdict(dict)
@@ -23,7 +25,24 @@ class Sets(Check):
 
     @property
     def _budget(self):
-        return self.cluster.get(SETS, NAME).body["spec"]["rolloutStrategy"]["maxUnavailable"]
+        return budget_of(self.cluster.get(SETS, NAME)).unavailable
+
+    @property
+    def _cover(self):
+        """The extra groups that serve, or did so a moment ago."""
+        if (
+            not self.cluster.get(SETS, NAME).body["spec"]["rolloutStrategy"].get("maxSurge")
+            and not self._had_extras
+        ):
+            return 0
+        self._had_extras = True
+        extras = (
+            each for each in self.judge.groups.values() if not each.is_leaving and each not in self._members()
+        )
+        return sum(
+            self._short_since.get(each, math.inf) > self.cluster.now - MOMENT or each.is_true("Ready")
+            for each in extras
+        )
 
     def _members(self):
         """Less those that a scale-in is about to remove."""
@@ -50,7 +69,7 @@ class Sets(Check):
         known_by = max(self.judge.refusals.excuse(f"{GROUPS}/status"), self.world.operator.up_since) + MOMENT
         long_ago = self.cluster.now - MOMENT if known_by < self.cluster.now else -math.inf
         short = [each.name for each in self._members() if self._short_since.get(each, math.inf) < long_ago]
-        if was_whole and len(short) >= self._budget:
+        if was_whole and len(short) >= max(1, self._budget + self._cover):
             self.fail("2-set-beyond-budget", f"{group.name} was updated while {short[0]} lacks instances")
 
     def taken(self, take):
@@ -62,7 +81,7 @@ class Sets(Check):
         if take.release != release and not any(peer and release in peer.served for peer in peers):
             takes = self._hit[role.name, release]
             takes[take.instance] = take
-            if len(hit := {each.role.group.name for each in takes.values()}) > self._budget:
+            if len(hit := {each.role.group.name for each in takes.values()}) > max(1, self._budget):
                 self.fail("1-set-spreads", f"{release} has never served, and has taken from {sorted(hit)}")
 
     def instance_changed(self, role, instance):

@@ -1,0 +1,114 @@
+"""A set's surge, partition and `Recreate`, and the selector that it gives an autoscaler."""
+
+import math
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+from tests.simulation.checks.check import MOMENT, Check, Doubt
+from tests.simulation.checks.groups import RACE
+from tests.simulation.workload import NAME
+from tests.simulation.world.cluster import GROUPS, SETS, is_true
+from understudy.controllers.api import labels
+
+
+class Budget(NamedTuple):
+    replicas: int
+    unavailable: int
+    surge: int
+    partition: int
+
+
+def budget_of(groupset):
+    replicas, strategy = groupset.body["spec"]["replicas"], groupset.body["spec"]["rolloutStrategy"]
+
+    def count(field, rounded):
+        value = strategy.get(field, 0)
+        return value if isinstance(value, int) else rounded(replicas * int(value[:-1]) / 100)
+
+    surge, unavailable = min(replicas, count("maxSurge", math.ceil)), count("maxUnavailable", math.floor)
+    return Budget(
+        replicas, unavailable if surge else max(1, unavailable), surge, count("partition", math.floor)
+    )
+
+
+def _index(stored):
+    return int(stored.key.name.rpartition("-")[2])
+
+
+def _shape(spec):
+    """All of a group's spec but its roles' sizes."""
+    return [{key: value for key, value in role.items() if key != "replicas"} for role in spec["roles"]]
+
+
+class SetRollouts(Check):
+    """It sees groups as the set must, by their status. `Status` checks that this is true."""
+
+    def __init__(self, judge):
+        super().__init__(judge)
+        self._edited_at = -math.inf
+        self._lost_at = defaultdict(lambda: -math.inf)
+        self.cluster.on(SETS, self._set_changed)
+        self.cluster.on(GROUPS, self._group_changed)
+
+    def _set_changed(self, old, new):
+        if not (old and new and old.body["spec"] == new.body["spec"]):
+            self._edited_at = self.cluster.now
+
+    def _group_changed(self, old, new):
+        stored, groupset = new or old, self.cluster.get(SETS, NAME)
+        if not groupset or groupset.deleting or stored.key.namespace != "default" or stored.key.name == NAME:
+            return
+        is_deleted = old and not old.deleting and (new is None or new.deleting)
+        is_edited = old and new and _shape(old.body["spec"]) != _shape(new.body["spec"])
+        by_set = self.cluster.author == "operator" and self.world.operator.last_call.resource == GROUPS
+        if old and _serves(old) and not (new and _serves(new)) and not (by_set and (is_deleted or is_edited)):
+            self._lost_at[stored.key.name] = self.cluster.now
+        # The operator may still be working to the last spec, unless it has written the status of this one.
+        if not by_set or self._edited_at > self.cluster.now - RACE:
+            return
+        budget, name = budget_of(groupset), stored.key.name
+        if old is None and _index(stored) >= budget.replicas:
+            extras = sum(_index(each) >= budget.replicas for each in self.cluster.list(GROUPS, "default"))
+            # A template whose whole first batch was scaled in is tried on one more.
+            most = budget.surge + ("trial" in groupset.body.get("status", {}))
+            if budget.surge and extras > most:
+                self.fail("2-too-many-extra-groups", f"{name} makes {extras} extras, where {most} may be")
+        if (is_deleted or is_edited) and _index(stored) < min(budget.replicas, budget.partition):
+            if _serves(old):
+                self.fail("set-partition-ignored", f"{name} was changed, though the partition holds it")
+        elif (is_deleted or is_edited) and _serves(old):
+            self._check_capacity(budget, stored)
+
+    def _check_capacity(self, budget, taken):
+        others = [each for each in self.cluster.list(GROUPS, "default") if each.key != taken.key]
+        left = sum(_serves(each) for each in others)
+        left += sum(time > self.cluster.now - RACE for time in self._lost_at.values())
+        is_scaled_in = _index(taken) >= budget.replicas and not budget.surge
+        if left < budget.replicas - budget.unavailable and not is_scaled_in and budget.surge:
+            self.fail(
+                "2-set-loses-capacity", f"{taken.key.name} was taken, leaving {left} of {budget.replicas}"
+            )
+
+    def at_rest(self):
+        groupset = self.cluster.get(SETS, NAME)
+        if groupset is None or groupset.deleting or not is_true(groupset, "Ready"):
+            return
+        pods = self.cluster.list("pods", "default")
+        leads = Counter(
+            given.get(labels.GROUP_NAME)
+            for pod in pods
+            if (given := pod.meta.get("labels", {})).get(labels.SET_LEAD) == NAME and not pod.deleting
+        )
+        for group in self.judge.groups.values():
+            instances = [each for role in group.roles.values() for each in role.instances.values()]
+            is_plain = instances and all(each.serving and not each.tampered for each in instances)
+            if is_plain and not group.is_leaving and group.is_true("Ready") and leads[group.name] != 1:
+                message = f"the set's selector finds {leads[group.name]} of its pods"
+                yield Doubt(
+                    "set-selector-wrong", group.name, message, MOMENT, self.judge.refusals.excuse("pods")
+                )
+
+
+def _serves(group):
+    is_observed = group.body.get("status", {}).get("observedGeneration") == group.meta["generation"]
+    return not group.deleting and is_observed and is_true(group, "Ready")
