@@ -208,6 +208,7 @@ def _as_yaml(spec: GroupSpec) -> dict[str, list[str]]:
     return {
         f"{field}/{item['name']}": yaml.safe_dump(item).splitlines()
         for field, items in msgspec.json.decode(msgspec.json.encode(spec)).items()
+        if isinstance(items, list)
         for item in items
     }
 

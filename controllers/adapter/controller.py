@@ -10,9 +10,11 @@ from understudy.controllers.adapter import binding, counting
 from understudy.controllers.api import labels
 from understudy.controllers.api.adapter import ADAPTERS_BY_GROUP, ScalingAdapter, replicas_in_force
 from understudy.controllers.api.core import Pod
+from understudy.controllers.api.drafts import FIELDS_IGNORED
 from understudy.controllers.api.group import Role, RoleBasedGroup
 from understudy.controllers.api.group_status import READY, STALLED
 from understudy.controllers.shared.bulk_writes import BulkWritesByKey, Write
+from understudy.controllers.shared.drafts import report_drafts
 from understudy.controllers.shared.ownership import ORPHANED_PODS, is_orphaned_copy, take_back
 from understudy.controllers.shared.refusals import Wording
 from understudy.controllers.shared.stalls import Stall, set_stalled
@@ -33,7 +35,7 @@ def controllers(registry: CollectorRegistry) -> list[Controller[Any]]:
             ScalingAdapter,
             partial(_reconcile, writers),
             gone=partial(_create, writers),
-            conditions=[READY, STALLED],
+            conditions=[READY, STALLED, FIELDS_IGNORED],
             watches=[
                 Watch(RoleBasedGroup, keys=_adapters_of, when=lambda old, new: _inputs(old) != _inputs(new)),
                 Watch(ScalingAdapter, keys=_others_of_same_role, when=lambda old, new: old.spec != new.spec),
@@ -107,6 +109,7 @@ async def _reconcile(writers: BulkWritesByKey, ctx: Context, adapter: ScalingAda
             return None
         adapter = latest
     outcome = writer.end_pass(ctx)
+    await report_drafts(ctx, adapter)
     await _report(ctx, adapter, outcome.stall)
     return outcome.conclude()
 

@@ -19,6 +19,8 @@ class ScaleTarget(Model, frozen=True):
     """A RoleBasedGroup in the same namespace."""
     role: Text
     """The name of one of its roles."""
+    segment: str = ""
+    """Has no effect. It is from upstream's draft KEP-543, and the condition FieldsIgnored says so."""
 
 
 class AdapterSpec(Model, frozen=True):

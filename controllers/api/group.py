@@ -169,6 +169,10 @@ class EngineRuntime(Model, frozen=True):
     """The role's containers that get the profile's volumes, or the profile's containers to inject."""
     containers: tuple[Json, ...] = ()
     """The env and args to add to the profile's containers, by name."""
+    component: str = ""
+    """Has no effect. It is from upstream's draft KEP-531, and the condition FieldsIgnored says so."""
+    target_containers: tuple[Json, ...] = ()
+    """Has no effect. It is from upstream's draft KEP-531, and the condition FieldsIgnored says so."""
 
 
 class AdapterSettings(Model, frozen=True):
@@ -216,6 +220,8 @@ class Role(Model, frozen=True):
     """Keeps the pods of each instance in one domain, such as a rack."""
     scaling_adapter: AdapterSettings = AdapterSettings()
     """Lets an autoscaler set this role's replicas."""
+    lifecycle: Json = {}
+    """Has no effect. It is from upstream's draft KEP-527, and the condition FieldsIgnored says so."""
 
     @property
     def stateful(self) -> bool:
@@ -268,6 +274,8 @@ class GroupSpec(Model, frozen=True):
     """The parts of the workload."""
     role_templates: Annotated[tuple[RoleTemplate, ...], Meta(max_length=MAX_ROLES), keyed_by("name")] = ()
     """Pod templates that roles share through templateRef."""
+    topology_policy_required: bool = False
+    """Has no effect. It is from upstream's draft KEP-473, and the condition FieldsIgnored says so."""
 
     def template_bytes(self, profile_bytes: Mapping[str, int] = {}) -> int:
         """The size of all components' templates, with each reference counted as what it refers to."""
@@ -282,7 +290,7 @@ class GroupSpec(Model, frozen=True):
 
     @property
     def unsized(self) -> "GroupSpec":
-        return replace(self, roles=tuple(role.unsized for role in self.roles))
+        return GroupSpec(tuple(role.unsized for role in self.roles), self.role_templates)
 
     def role(self, name: str) -> Role | None:
         return next((role for role in self.roles if role.name == name), None)

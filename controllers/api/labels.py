@@ -37,6 +37,7 @@ GANG = PREFIX + "group-gang-scheduling"
 GANG_TIMEOUT = PREFIX + "group-gang-scheduling-timeout"
 GANG_VOLCANO_QUEUE = PREFIX + "group-gang-scheduling-volcano-queue"
 GANG_VOLCANO_PRIORITY = PREFIX + "group-gang-scheduling-volcano-priority"
+DISCOVERY_VERSION = PREFIX + "discovery-config-version"
 DISCOVERY_MODE = PREFIX + "discovery-config-mode"
 
 # Annotations on a role.

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from understudy.controllers.api.group import API_VERSION, MAX_ROLES
+from understudy.controllers.api.group import API_VERSION, MAX_ROLES, AdapterSettings
 from understudy.controllers.api.topology import TopologyConstraint
 from understudy.runtime.objects import Model, Object, Resource, Status
 from understudy.runtime.schema import IntOrPercent, Positive, Text, keyed_by
@@ -19,6 +19,8 @@ class CoordinatedRollingUpdate(Model, frozen=True):
     """Replaces each role's own."""
     match_revisions: bool = False
     """The roles share one revision, and roll so that no request has to pair two."""
+    max_surge: IntOrPercent | None = None
+    """Has no effect. It is from upstream's draft KEP-543, and the condition FieldsIgnored says so."""
 
 
 class CoordinatedScaling(Model, frozen=True):
@@ -26,6 +28,10 @@ class CoordinatedScaling(Model, frozen=True):
     """How far one role's share of its desired instances may run ahead of another's."""
     progression: Literal["OrderScheduled", "OrderReady"] | None = None
     """What a batch of instances must reach before the next is created."""
+    seg_batch_size: Positive | None = None
+    """Has no effect. It is from upstream's draft KEP-543, and the condition FieldsIgnored says so."""
+    scaling_adapter: AdapterSettings = AdapterSettings()
+    """Has no effect. It is from upstream's draft KEP-543, and the condition FieldsIgnored says so."""
 
 
 class Gang(Model, frozen=True):
@@ -33,6 +39,8 @@ class Gang(Model, frozen=True):
 
     min_replicas: dict[str, Positive] = {}
     """By role, the instances that are enough to start with. A role that is left out needs them all."""
+    min_segments: Positive | None = None
+    """Has no effect. It is from upstream's draft KEP-543, and the condition FieldsIgnored says so."""
 
 
 class CoordinatedScheduling(Model, frozen=True):
@@ -57,6 +65,8 @@ class PolicyRule(Model, frozen=True):
     """The names of the roles to keep in step."""
     strategy: Strategy
     """In what they are kept in step."""
+    segment: dict[str, Positive] = {}
+    """Has no effect. It is from upstream's draft KEP-543, and the condition FieldsIgnored says so."""
 
     @property
     def matches_revisions(self) -> bool:

@@ -15,6 +15,8 @@ class ProfileSpec(Model, frozen=True):
     """Added to each pod's volumes."""
     update_strategy: Literal["NoUpdate", "RollingUpdate"] = "NoUpdate"
     """NoUpdate gives a change only to pods created later. RollingUpdate rolls it out."""
+    container_patches: tuple[Json, ...] = ()
+    """Has no effect. It is from upstream's draft KEP-531, and each group that uses the profile says so."""
 
 
 class EngineRuntimeProfile(Object, frozen=True):

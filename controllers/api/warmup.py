@@ -1,7 +1,7 @@
 """RoleBasedGroupWarmup: a one-off job that prepares nodes."""
 
 from datetime import datetime
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta
 
@@ -107,6 +107,8 @@ class WarmupSpec(Model, frozen=True):
     """Warms the nodes that host a group's pods."""
     tolerations: tuple[Json, ...] = ()
     """Given to the warmup's pods."""
+    mode: Literal["Once", "Continuous"] | None = None
+    """Continuous, from upstream's draft KEP-465, runs once too, and the condition FieldsIgnored says so."""
 
 
 class NodeRecord(Model, frozen=True):

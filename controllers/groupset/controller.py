@@ -10,6 +10,7 @@ import msgspec
 from prometheus_client import CollectorRegistry
 
 from understudy.controllers.api import labels
+from understudy.controllers.api.drafts import FIELDS_IGNORED
 from understudy.controllers.api.group import RoleBasedGroup
 from understudy.controllers.api.group_status import READY, ROLLING_UPDATE, STALLED
 from understudy.controllers.api.groupset import RoleBasedGroupSet
@@ -26,6 +27,7 @@ from understudy.controllers.groupset.members import (
 )
 from understudy.controllers.groupset.plan import Plan, Update, plan
 from understudy.controllers.shared.bulk_writes import BulkWrites, Write
+from understudy.controllers.shared.drafts import report_drafts
 from understudy.controllers.shared.ownership import take_back
 from understudy.controllers.shared.refusals import Wording
 from understudy.runtime import errors
@@ -58,7 +60,7 @@ def controllers(registry: CollectorRegistry) -> list[Controller[Any]]:
             RoleBasedGroupSet,
             lambda ctx, groupset: _reconcile(memories[ctx.key], ctx, groupset),
             gone=forget,
-            conditions=[READY, ROLLING_UPDATE, STALLED],
+            conditions=[READY, ROLLING_UPDATE, STALLED, FIELDS_IGNORED],
             watches=[
                 Watch(RoleBasedGroup, keys=_sets_of, when=lambda old, new: _inputs(old) != _inputs(new))
             ],
@@ -101,6 +103,7 @@ async def _reconcile(memory: _Memory, ctx: Context, groupset: RoleBasedGroupSet)
     outcome = memory.writer.end_pass(ctx)
     if fault:
         raise fault
+    await report_drafts(ctx, groupset)
     await status.report(ctx, groupset, memory.comparisons, step, outcome.stall)
     return outcome.conclude(*([step.wake_at - now] if step.wake_at else []))
 

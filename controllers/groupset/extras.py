@@ -26,10 +26,7 @@ def extras_of(
     pending = {
         index
         for index, each in own.items()
-        if each.stored
-        and each.outdated
-        and not each.resized
-        and (on_trial or not serves_nothing(each.stored))
+        if each.stored and each.needs_cover and (on_trial or not serves_nothing(each.stored))
     }
     unsettled = {index for index, each in own.items() if not each.settled}
     useful = len(pending | unsettled)

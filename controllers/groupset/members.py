@@ -28,6 +28,8 @@ class Member(NamedTuple):
     """It is current or held, but differs in metadata that restarts nothing."""
     held: bool = False
     """It is not current, and the partition keeps it so."""
+    awaits_restart: bool = False
+    """It is held, and has yet to hear of the set's restart."""
     reshaped: bool = False
     """It differs in more than its roles' sizes and a restart."""
     resized: bool = False
@@ -51,7 +53,14 @@ class Member(NamedTuple):
 
     @property
     def outdated(self) -> bool:
-        return self.stored is not None and not (self.stored.deleting or self.current or self.held)
+        """Whether it waits for its turn."""
+        is_due = self.awaits_restart if self.held else not self.current
+        return self.stored is not None and not self.stored.deleting and is_due
+
+    @property
+    def needs_cover(self) -> bool:
+        """A resize takes nothing down, and an extra would not have a held group's template."""
+        return self.outdated and not (self.resized or self.held)
 
 
 def groups_that_fit(groupset: RoleBasedGroupSet) -> int:
@@ -83,8 +92,8 @@ class Comparisons:
         known = self._known.get(index)
         if known is None or known[0] != version:
             member = _compare(groupset.member(index), stored)
-            if stored and member._replace(stored=stored).outdated and index < groupset.spec.budget.partition:
-                member = _held(member, stored)
+            if stored and (member.reshaped or member.resized) and index < groupset.spec.budget.partition:
+                member = _held(member.wanted, stored)
             known = self._known[index] = version, member
         return known[1]._replace(stored=stored)
 
@@ -114,18 +123,10 @@ def _compare(wanted: RoleBasedGroup, stored: RoleBasedGroup | None) -> Member:
     return member._replace(current=True, drifted=bool(changes))
 
 
-def _held(member: Member, stored: RoleBasedGroup) -> Member:
-    """It is wanted as it is, but for the metadata that restarts nothing."""
-    wanted = on_template(member.wanted, template_of(stored))
-    annotations, restart = (
-        dict(wanted.metadata.annotations),
-        stored.metadata.annotations.get(controls.SET_RESTART),
-    )
-    if annotations.pop(controls.SET_RESTART, None) and restart:
-        annotations[controls.SET_RESTART] = restart
-    wanted = replace(wanted, metadata=replace(wanted.metadata, annotations=annotations))
-    drifted = bool(difference(stored, wanted).get("metadata"))
-    return Member(wanted, held=True, drifted=drifted, settled=member.settled, served=member.served)
+def _held(wanted: RoleBasedGroup, stored: RoleBasedGroup) -> Member:
+    """It is wanted on the template that it has. Plain metadata and restarts still reach it."""
+    member = _compare(on_template(wanted, template_of(stored)), stored)
+    return member._replace(current=False, held=True, awaits_restart=not member.current)
 
 
 def template_of(group: RoleBasedGroup) -> GroupTemplate:

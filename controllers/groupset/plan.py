@@ -137,8 +137,7 @@ def _roll(step: Plan, groupset: RoleBasedGroupSet, members: dict[int, Member], e
             old = old or (step.trial.fallback if step.trial and not batch.admit(index) else "")
             step.create.append(on_template(member.wanted, template_in(old)) if old else member.wanted)
             continue
-        # Resizing a role needs no cover, so it goes on where only extras make room.
-        room = max(budget.max_unavailable + extras.cover, member.resized)
+        room = max(budget.max_unavailable + extras.cover, not member.needs_cover)
         if member.settled:
             has_turn = len(step.unsettled) < room
         elif member.ready and not serves_nothing(member.stored):
@@ -146,7 +145,7 @@ def _roll(step: Plan, groupset: RoleBasedGroupSet, members: dict[int, Member], e
         else:
             has_turn = arriving < room or serves_nothing(member.stored)
         is_let_in = member.resized or (is_surge_taken and not member.settled)
-        if has_turn and not is_held and batch.admit(index, even_if_empty=is_let_in):
+        if has_turn and not is_held and (member.held or batch.admit(index, even_if_empty=is_let_in)):
             if member.reshaped and groupset.spec.rollout_strategy.type == "Recreate":
                 step.recreate.append(member.stored)
             else:

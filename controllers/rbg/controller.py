@@ -8,6 +8,7 @@ from typing import Any
 from prometheus_client import CollectorRegistry
 
 from understudy.controllers.api.core import PODS_BY_NODE, Node, Pod
+from understudy.controllers.api.drafts import FIELDS_IGNORED
 from understudy.controllers.api.group import RoleBasedGroup
 from understudy.controllers.api.group_status import AVAILABLE, READY, ROLLING_UPDATE, STALLED
 from understudy.controllers.rbg import orphans, policies, tally, wakeups
@@ -41,7 +42,7 @@ def controllers(
             groups.reconcile,
             when=wakeups.group_matters,
             watches=wakeups.watches(scheduler.kind),
-            conditions=[AVAILABLE, READY, ROLLING_UPDATE, STALLED],
+            conditions=[AVAILABLE, READY, ROLLING_UPDATE, STALLED, FIELDS_IGNORED],
             gone=groups.forget,
             term=groups.leading,
         ),

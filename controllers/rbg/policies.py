@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
+from understudy.controllers.api.drafts import FIELDS_IGNORED
 from understudy.controllers.api.group import RoleBasedGroup
 from understudy.controllers.api.group_status import READY, STALLED
 from understudy.controllers.api.policy import CoordinatedPolicy
 from understudy.controllers.rbg.objects import gang
 from understudy.controllers.rbg.problems import Invalid, Problem, pick_from, quoted
 from understudy.controllers.rbg.template import colocation
+from understudy.controllers.shared.drafts import report_drafts
 from understudy.controllers.shared.refusals import STALL_AFTER
 from understudy.controllers.shared.stalls import set_stalled
 from understudy.runtime.context import Context
@@ -24,7 +26,7 @@ def controller() -> Controller[CoordinatedPolicy]:
         _reconcile,
         when=edited,
         watches=[Watch(RoleBasedGroup, keys=lambda cache, group: (group.key,), when=edited)],
-        conditions=[READY, STALLED],
+        conditions=[READY, STALLED, FIELDS_IGNORED],
     )
 
 
@@ -43,6 +45,7 @@ async def _reconcile(ctx: Context, policy: CoordinatedPolicy) -> float | None:
     # The group may be further down the same manifest.
     age = (ctx.now() - meta.creation_timestamp).total_seconds() if meta.creation_timestamp else STALL_AFTER
     patience = 0 if group else STALL_AFTER - age
+    await report_drafts(ctx, policy)
     await set_stalled(ctx, policy, (reason, message) if found and patience <= 0 else None)
     await ctx.set_condition(policy, READY, not found, reason, message, observed_generation=meta.generation)
     return patience if patience > 0 else None

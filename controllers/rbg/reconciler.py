@@ -21,7 +21,8 @@ from understudy.controllers.rbg.plan.index import GroupInstances
 from understudy.controllers.rbg.plan.model import Accepted, Inputs, Memory, Plan, Promise, Subject, Verb
 from understudy.controllers.rbg.plan.report import plan_without_spec, report_of
 from understudy.controllers.rbg.plan.revisions import Revisions
-from understudy.controllers.rbg.resolver import Resolver
+from understudy.controllers.rbg.resolver import Resolver, profiles_of
+from understudy.controllers.shared.drafts import report_drafts
 from understudy.controllers.shared.draining_nodes import is_lost
 from understudy.controllers.shared.refusals import STALL_AFTER, Refusals, Wording
 from understudy.controllers.shared.stalls import Stall
@@ -155,6 +156,7 @@ class GroupReconciler:
             plan.wake_by(self._unsure_until)
 
         async def store() -> None:
+            await report_drafts(ctx, group, profiles_of(ctx.cache, group))
             plan.wake_by(await self._status.write(ctx, group, report))
 
         wording = Wording("the API server refuses the group's status")

@@ -20,6 +20,11 @@ def profile_names(group: RoleBasedGroup) -> set[str]:
     return {runtime.profile_name for role in group.spec.roles for runtime in role.engine_runtimes}
 
 
+def profiles_of(cache: Cache, group: RoleBasedGroup) -> list[EngineRuntimeProfile]:
+    found = (cache.get(EngineRuntimeProfile, cluster_key(name)) for name in sorted(profile_names(group)))
+    return [profile for profile in found if profile]
+
+
 class Resolver:
     def __init__(self, scheduler: gang.Scheduler) -> None:
         self._scheduler = scheduler
@@ -32,8 +37,7 @@ class Resolver:
         self, cache: Cache, group: RoleBasedGroup, matches: Matches, colocations: Colocations
     ) -> Resolved:
         """Raises `Invalid` with all that is wrong with the group's own spec."""
-        found = ((name, cache.get(EngineRuntimeProfile, cluster_key(name))) for name in profile_names(group))
-        profiles = {name: profile.spec for name, profile in found if profile}
+        profiles = {each.metadata.name: each.spec for each in profiles_of(cache, group)}
         unreadable = cache.problem(EngineRuntimeProfile) if profile_names(group) else None
         inputs = (
             group.metadata.generation,

@@ -11,10 +11,12 @@ from prometheus_client import CollectorRegistry
 from understudy.controllers.api import labels
 from understudy.controllers.api.adapter import ScalingAdapter
 from understudy.controllers.api.core import Node, Pod
+from understudy.controllers.api.drafts import FIELDS_IGNORED
 from understudy.controllers.api.group import RoleBasedGroup
 from understudy.controllers.api.group_status import READY, STALLED
 from understudy.controllers.api.warmup import COMPLETED, Warmup, WarmupStatus
 from understudy.controllers.shared.bulk_writes import BulkWrites, BulkWritesByKey, Write
+from understudy.controllers.shared.drafts import report_drafts
 from understudy.controllers.shared.refusals import Wording
 from understudy.controllers.shared.stalls import Stall, set_stalled
 from understudy.controllers.warmup import pods
@@ -68,7 +70,7 @@ def controllers(registry: CollectorRegistry) -> list[Controller[Any]]:
             optional=True,
         ),
     ]
-    conditions = [READY, STALLED, COMPLETE, FAILED, VOLUME_CONFLICT]
+    conditions = [READY, STALLED, COMPLETE, FAILED, VOLUME_CONFLICT, FIELDS_IGNORED]
     writers = BulkWritesByKey()
     reconcile = partial(_reconcile, writers)
     return [
@@ -104,6 +106,7 @@ async def _reconcile(writers: BulkWritesByKey, ctx: Context, warmup: Warmup) -> 
         stall, wake_at = await _advance(ctx, writer, warmup)
     outcome = writer.end_pass(ctx)
     if ctx.cache.get(Warmup, ctx.key):
+        await report_drafts(ctx, warmup)
         await set_stalled(ctx, warmup, stall or outcome.stall)
     return outcome.conclude(*([max(0, (wake_at - ctx.now()).total_seconds())] if wake_at else []))
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from understudy.controllers.api import labels, surge, teardown
+from understudy.controllers.api import drafts, labels, surge, teardown
 from understudy.controllers.api.adapter import ScalingAdapter
 from understudy.controllers.api.durations import parse_duration
 from understudy.controllers.api.group import EngineRuntime, RoleBasedGroup
@@ -46,6 +46,7 @@ def validate(catalog: Catalog, scheduler_name: str | None = None, *, migrated: b
                 review.warmup(obj)
             case EngineRuntimeProfile():
                 review.profile(obj)
+        review.warnings += (Problem(e.path, drafts.REASON, e.message, e.instead) for e in drafts.used_by(obj))
         findings += (
             manifest.finding("error", problem)
             for problem in _not_yet_reported(review.errors, catalog, manifest)

@@ -47,6 +47,7 @@ ON_GROUP: Known = {
     labels.GANG_VOLCANO_PRIORITY: _OBJECT_NAME,
     # Upstream's operator sets it, so exported manifests have it. Both values mean the same to us.
     labels.DISCOVERY_MODE: _one_of("refine", "legacy"),
+    labels.DISCOVERY_VERSION: _ANY,
 }
 ON_ROLE: Known = {
     labels.WORKLOAD_TYPE: _Value(re.escape(NATIVE_WORKLOAD), quoted(NATIVE_WORKLOAD)),

@@ -41,7 +41,8 @@ class Injection:
     @cached_property
     def request(self) -> Json:
         """The role's engineRuntimes entry, normalised for hashing."""
-        request: Json = meaning(without_nulls(msgspec.to_builtins(self.runtime)))
+        served = msgspec.structs.replace(self.runtime, component="", target_containers=())
+        request: Json = meaning(without_nulls(msgspec.to_builtins(served)))
         return request
 
     @property

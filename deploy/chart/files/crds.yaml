@@ -440,6 +440,17 @@ spec:
                               x-kubernetes-preserve-unknown-fields: true
                             description: The env and args to add to the profile's
                               containers, by name.
+                          component:
+                            type: string
+                            description: Has no effect. It is from upstream's draft
+                              KEP-531, and the condition FieldsIgnored says so.
+                          targetContainers:
+                            type: array
+                            items:
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            description: Has no effect. It is from upstream's draft
+                              KEP-531, and the condition FieldsIgnored says so.
                         required:
                         - profileName
                       maxItems: 16
@@ -486,6 +497,11 @@ spec:
                             type: string
                           description: Added to the adapter.
                       description: Lets an autoscaler set this role's replicas.
+                    lifecycle:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: Has no effect. It is from upstream's draft KEP-527,
+                        and the condition FieldsIgnored says so.
                   required:
                   - name
                   x-kubernetes-validations:
@@ -522,6 +538,10 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 description: Pod templates that roles share through templateRef.
+              topologyPolicyRequired:
+                type: boolean
+                description: Has no effect. It is from upstream's draft KEP-473, and
+                  the condition FieldsIgnored says so.
             required:
             - roles
             description: The roles, and their templates.
@@ -1278,6 +1298,19 @@ spec:
                                       x-kubernetes-preserve-unknown-fields: true
                                     description: The env and args to add to the profile's
                                       containers, by name.
+                                  component:
+                                    type: string
+                                    description: Has no effect. It is from upstream's
+                                      draft KEP-531, and the condition FieldsIgnored
+                                      says so.
+                                  targetContainers:
+                                    type: array
+                                    items:
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    description: Has no effect. It is from upstream's
+                                      draft KEP-531, and the condition FieldsIgnored
+                                      says so.
                                 required:
                                 - profileName
                               maxItems: 16
@@ -1325,6 +1358,11 @@ spec:
                                     type: string
                                   description: Added to the adapter.
                               description: Lets an autoscaler set this role's replicas.
+                            lifecycle:
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                              description: Has no effect. It is from upstream's draft
+                                KEP-527, and the condition FieldsIgnored says so.
                           required:
                           - name
                           x-kubernetes-validations:
@@ -1363,6 +1401,10 @@ spec:
                         x-kubernetes-list-map-keys:
                         - name
                         description: Pod templates that roles share through templateRef.
+                      topologyPolicyRequired:
+                        type: boolean
+                        description: Has no effect. It is from upstream's draft KEP-473,
+                          and the condition FieldsIgnored says so.
                     required:
                     - roles
                     description: The spec of each group.
@@ -1614,6 +1656,10 @@ spec:
                     type: string
                     minLength: 1
                     description: The name of one of its roles.
+                  segment:
+                    type: string
+                    description: Has no effect. It is from upstream's draft KEP-543,
+                      and the condition FieldsIgnored says so.
                 required:
                 - name
                 - role
@@ -1794,6 +1840,14 @@ spec:
                               type: boolean
                               description: The roles share one revision, and roll
                                 so that no request has to pair two.
+                            maxSurge:
+                              x-kubernetes-int-or-string: true
+                              minimum: 0
+                              maximum: 2147483647
+                              maxLength: 5
+                              pattern: ^[0-9]+%$
+                              description: Has no effect. It is from upstream's draft
+                                KEP-543, and the condition FieldsIgnored says so.
                           description: Keeps the roles' rollouts in step.
                         scaling:
                           type: object
@@ -1813,6 +1867,26 @@ spec:
                               - OrderScheduled
                               description: What a batch of instances must reach before
                                 the next is created.
+                            segBatchSize:
+                              type: integer
+                              minimum: 1
+                              maximum: 2147483647
+                              description: Has no effect. It is from upstream's draft
+                                KEP-543, and the condition FieldsIgnored says so.
+                            scalingAdapter:
+                              type: object
+                              properties:
+                                enable:
+                                  type: boolean
+                                  description: Creates a RoleBasedGroupScalingAdapter
+                                    named <group>-<role>, whose replicas then win.
+                                labels:
+                                  type: object
+                                  additionalProperties:
+                                    type: string
+                                  description: Added to the adapter.
+                              description: Has no effect. It is from upstream's draft
+                                KEP-543, and the condition FieldsIgnored says so.
                           description: Keeps the roles in step as they grow.
                         scheduling:
                           type: object
@@ -1831,6 +1905,13 @@ spec:
                                   description: By role, the instances that are enough
                                     to start with. A role that is left out needs them
                                     all.
+                                minSegments:
+                                  type: integer
+                                  minimum: 1
+                                  maximum: 2147483647
+                                  description: Has no effect. It is from upstream's
+                                    draft KEP-543, and the condition FieldsIgnored
+                                    says so.
                             topologyConstraint:
                               type: object
                               description: Keeps all the pods of the rule's roles
@@ -1862,6 +1943,14 @@ spec:
                               - pack
                           description: Places the roles' pods together.
                       description: In what they are kept in step.
+                    segment:
+                      type: object
+                      additionalProperties:
+                        type: integer
+                        minimum: 1
+                        maximum: 2147483647
+                      description: Has no effect. It is from upstream's draft KEP-543,
+                        and the condition FieldsIgnored says so.
                   required:
                   - name
                   - roles
@@ -1988,6 +2077,13 @@ spec:
                 description: NoUpdate gives a change only to pods created later. RollingUpdate
                   rolls it out.
                 default: NoUpdate
+              containerPatches:
+                type: array
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                description: Has no effect. It is from upstream's draft KEP-531, and
+                  each group that uses the profile says so.
             description: What the pods get.
     additionalPrinterColumns:
     - name: Strategy
@@ -2217,6 +2313,13 @@ spec:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 description: Given to the warmup's pods.
+              mode:
+                type: string
+                enum:
+                - Continuous
+                - Once
+                description: Continuous, from upstream's draft KEP-465, runs once
+                  too, and the condition FieldsIgnored says so.
             x-kubernetes-validations:
             - rule: has(self.targetNodes) != has(self.targetRoleBasedGroup)
               message: set exactly one of targetNodes and targetRoleBasedGroup

@@ -46,6 +46,7 @@ class SetRollouts(Check):
     def __init__(self, judge):
         super().__init__(judge)
         self._edited_at = -math.inf
+        self._serving_since = {}
         self._lost_at = defaultdict(lambda: -math.inf)
         self.cluster.on(SETS, self._set_changed)
         self.cluster.on(GROUPS, self._group_changed)
@@ -56,6 +57,8 @@ class SetRollouts(Check):
 
     def _group_changed(self, old, new):
         stored, groupset = new or old, self.cluster.get(SETS, NAME)
+        if new and _serves(new) and not (old and _serves(old)):
+            self._serving_since[stored.key.name] = self.cluster.now
         if not groupset or groupset.deleting or stored.key.namespace != "default" or stored.key.name == NAME:
             return
         is_deleted = old and not old.deleting and (new is None or new.deleting)
@@ -76,7 +79,9 @@ class SetRollouts(Check):
         if (is_deleted or is_edited) and _index(stored) < min(budget.replicas, budget.partition):
             if _serves(old):
                 self.fail("set-partition-ignored", f"{name} was changed, though the partition holds it")
-        elif (is_deleted or is_edited) and _serves(old):
+        elif (
+            (is_deleted or is_edited) and _serves(old) and self._serving_since[name] < self.cluster.now - RACE
+        ):
             self._check_capacity(budget, stored)
 
     def _check_capacity(self, budget, taken):

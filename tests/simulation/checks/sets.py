@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 
 from tests.simulation.checks.check import MOMENT, Check, Doubt
+from tests.simulation.checks.groups import RACE
 from tests.simulation.checks.set_rollouts import budget_of
 from tests.simulation.workload import NAME
 from tests.simulation.world.cluster import GROUPS, SETS, is_true
@@ -15,6 +16,7 @@ class Sets(Check):
         super().__init__(judge)
         self._short_since = {}
         """By group, since when it has lacked a ready instance."""
+        self._whole_since = {}
         self._had_extras = False
         self._was_whole = {}
         """By group, whether it was whole when the set last updated it."""
@@ -65,6 +67,8 @@ class Sets(Check):
         for member in self._members():
             self.group_at_rest(member)
         self._was_whole[group] = was_whole = group not in self._short_since and is_true(old, "Ready")
+        if self._cover and self._whole_since.get(group, -math.inf) > self.cluster.now - RACE:
+            return  # it started beside the extras, and the set last saw it serve nothing
         # The set knows of a group only what its status says.
         known_by = max(self.judge.refusals.excuse(f"{GROUPS}/status"), self.world.operator.up_since) + MOMENT
         long_ago = self.cluster.now - MOMENT if known_by < self.cluster.now else -math.inf
@@ -95,7 +99,8 @@ class Sets(Check):
         if any(sum(each.ready for each in role.instances.values()) < role.replicas for role in roles):
             self._short_since.setdefault(group, self.cluster.now)
         else:
-            self._short_since.pop(group, None)
+            if self._short_since.pop(group, None) is not None:
+                self._whole_since[group] = self.cluster.now
         return ()
 
     def at_rest(self):

@@ -120,8 +120,24 @@ async def test_an_hpa_scales_by_instances(tenant):
 
         assert await eventually(decided, "the HPA to scale") == 4
         await tenant.delete("horizontalpodautoscalers", "hpa")
-    await tenant.wait_pods(8)
+        await tenant.wait_pods(8)
+        await an_hpa_scales_a_set_by_groups(tenant, head, autoscaler)
     await eventually(lambda: scale_shows(tenant, ADAPTERS, "mine", 4))
+
+
+async def an_hpa_scales_a_set_by_groups(tenant, head, autoscaler):
+    """A cluster has only one metrics API, so this is part of that scenario."""
+    await tenant.apply(groupset(leader_worker(size=2, replicas=2), name="scaled", replicas=2))
+    selector = (await tenant.wait_condition(SETS, "scaled"))["status"]["selector"]
+    before = uids(await tenant.list("pods"))
+    target = autoscaler["scaleTargetRef"] | {"kind": "RoleBasedGroupSet", "name": "scaled"}
+    await tenant.apply(
+        head | {"metadata": {"name": "of-set"}, "spec": autoscaler | {"scaleTargetRef": target}}
+    )
+    await tenant.wait_pods(4, selector)
+    assert (await tenant.get(SETS, "scaled"))["spec"]["replicas"] == 4
+    assert before.items() <= uids(await tenant.list("pods")).items()
+    await tenant.delete("horizontalpodautoscalers", "of-set")
 
 
 async def scale_shows(tenant, kind, name, replicas):

@@ -106,6 +106,12 @@ async def test_a_partition_holds_its_groups_even_if_all_are_lost(fake, partition
     assert images(fake) == ["engine:1", "engine:1", "engine:2"]
     assert len(fake.list(GROUPS, "a=1")) == 3
 
+    before = uids(fake.list("pods"))
+    fake.patch(SETS, "fleet", {"metadata": {"annotations": {controls.RESTART: "2030-01-01T00:00:00Z"}}})
+    assert await most_down(fake) == 1
+    assert images(fake) == ["engine:1", "engine:1", "engine:2"]
+    assert set(uids(fake.list("pods")).values()).isdisjoint(before.values())
+
     edit(fake, web("engine:2"))
     assert await most_down(fake) == 1
     assert (images(fake), status(fake).held_template) == (["engine:2"] * 3, "")
