@@ -7,8 +7,10 @@ from tests.simulation.playing import play
 from tests.simulation.workload import MATCHING, RELEASE
 from understudy.controllers.api import labels
 from understudy.controllers.api.labels import GATES
-from understudy.controllers.rbg.plan import hangs, quarantine, update
+from understudy.controllers.rbg.objects import discovery
+from understudy.controllers.rbg.plan import canary, hangs, quarantine, set_lead, update
 from understudy.controllers.rbg.plan.matching import Match
+from understudy.controllers.rbg.plan.rollout import Rollout
 from understudy.controllers.shared import retirement
 from understudy.runtime.kube.transport import Response
 from understudy.runtime.testing.fake.storage import Stored
@@ -134,9 +136,34 @@ SKEW = {"rollingUpdate": {"maxSkew": "1%"}}
 WIDE = {"replicas": 4, "unavailable": 4}
 REBUILT = "RecreateRoleInstanceOnPodRestart"
 
+
+def listing_every_ordinal(world, monkeypatch):
+    addresses = discovery.addresses
+
+    def without_gaps(group, blueprints, ordinals):
+        return addresses(group, blueprints, {role: range(len(own)) for role, own in ordinals.items()})
+
+    monkeypatch.setattr(discovery, "addresses", without_gaps)
+
+
+def starting_only_new_instances(world, monkeypatch):
+    monkeypatch.setattr(Rollout, "revision_for", lambda self, had, held: self._role.revision)
+
+
+def reading_the_partition_anew(world, monkeypatch):
+    monkeypatch.setattr(canary, "_goes_on", lambda *_: False)
+
+
+CANARY = story(
+    {"do": "start_canary", "then_wait": 20}, {"do": "swing"}, a={"adapter": True, "stateless": True}
+)
+BLUE_GREEN = story(RELEASED, groups=3, groups_unavailable=0, strategy={"maxSurge": 1})
 CASES = {
     "1-spreads": (story(BAD, LOST, a={"replicas": 3}), healing_on_the_bad_release),
-    "1-set-spreads": (story(BAD, groups=3), misreading('{"maxUnavailable":1}', '{"maxUnavailable":3}')),
+    "1-set-spreads": (
+        story(BAD, groups=3),
+        misreading('Update","maxUnavailable":1', 'Update","maxUnavailable":3'),
+    ),
     "2-taken-beyond-budget": (story(RELEASED), misreading('"maxUnavailable":1', '"maxUnavailable":2')),
     "2-too-many-extras": (
         story(RELEASED, a={"replicas": 4, "surge": 1}),
@@ -207,6 +234,27 @@ CASES = {
     "keep-too-long": (story(CRASH, a={"size": 2}, keep_failed=30), misreading('"30s"', '"30m"')),
     "keep-serves": (story(CRASH, a={"size": 2}, keep_failed=30), leaving_gates_open),
     "keep-no-stand-in": (story(CRASH, a={"size": 2}, keep_failed=30), dropping("create", "pods")),
+    "ordinals-wrong": (
+        story({"do": "exclude"}, a={"replicas": 3}),
+        misreading("/excluded-ordinals", "/other"),
+    ),
+    "ordinals-not-listed": (story({"do": "exclude"}, a={"replicas": 3}), listing_every_ordinal),
+    "canary-grows": (CANARY, starting_only_new_instances),
+    "canary-resized": (CANARY, reading_the_partition_anew),
+    "canary-forgotten": (
+        CANARY,
+        lambda world, patch: patch.setattr(canary, "_is_autoscaled", lambda *_: False),
+    ),
+    "2-set-loses-capacity": (BLUE_GREEN, misreading('"maxUnavailable":0', '"maxUnavailable":1')),
+    "2-too-many-extra-groups": (BLUE_GREEN, misreading('"maxSurge":1', '"maxSurge":3')),
+    "set-partition-ignored": (
+        story(RELEASED, groups=2, strategy={"partition": 1}),
+        misreading('"partition":1', '"partition":0'),
+    ),
+    "set-selector-wrong": (
+        story(LOST, groups=2),
+        lambda world, patch: patch.setattr(set_lead, "plan", lambda *_: None),
+    ),
     "not-one-repair": (story(a={"size": 2}, ending="delete"), misreading(REBUILT, "None")),
     "does-not-converge": (story(RELEASED), misreading('"paused":false', '"paused":true')),
 }

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import defaultdict
 
 from tests.simulation.checks.check import MOMENT, Check, Doubt
 from tests.simulation.checks.groups import RACE
@@ -73,6 +74,8 @@ class Exclusions(Check):
     def __init__(self, judge):
         super().__init__(judge)
         self._possible = {}
+        self._plain_sizes = defaultdict(set)
+        """By role, those that it was last given before it excluded anything."""
         self.cluster.on(GROUPS, self._changed)
         self.cluster.on(ADAPTERS, self._changed)
 
@@ -84,11 +87,11 @@ class Exclusions(Check):
                 text = "" if labels.INSTANCE_PATTERN in given else given.get(labels.EXCLUDED_ORDINALS, "")
                 if text and role not in self._possible:
                     self._possible[role] = _Possible(role, self.judge)
-                    self._possible[role].sets |= {frozenset(range(size)) for size in self._sizes(role)}
+                    self._possible[role].sets |= {frozenset(range(size)) for size in self._plain_sizes[role]}
                     role.ranks = self._possible[role].ranks
-                if role in self._possible and (
-                    wrong := self._possible[role].follow(self._sizes(role), ordinals_in(text))
-                ):
+                if role not in self._possible:
+                    self._plain_sizes[role] = {terms.replicas for terms in role.terms}
+                elif wrong := self._possible[role].follow(self._sizes(role), ordinals_in(text)):
                     self.fail("ordinals-wrong", f"{role.title} cannot have come to {sorted(wrong)}")
 
     def _sizes(self, role):

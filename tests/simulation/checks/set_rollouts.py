@@ -45,15 +45,18 @@ class SetRollouts(Check):
 
     def __init__(self, judge):
         super().__init__(judge)
-        self._edited_at = -math.inf
+        self._budgets = {}
+        """Until when each was in force."""
         self._serving_since = {}
         self._lost_at = defaultdict(lambda: -math.inf)
         self.cluster.on(SETS, self._set_changed)
         self.cluster.on(GROUPS, self._group_changed)
 
     def _set_changed(self, old, new):
-        if not (old and new and old.body["spec"] == new.body["spec"]):
-            self._edited_at = self.cluster.now
+        if old:
+            self._budgets[budget_of(old)] = self.cluster.now
+        if new:
+            self._budgets[budget_of(new)] = math.inf
 
     def _group_changed(self, old, new):
         stored, groupset = new or old, self.cluster.get(SETS, NAME)
@@ -66,8 +69,8 @@ class SetRollouts(Check):
         by_set = self.cluster.author == "operator" and self.world.operator.last_call.resource == GROUPS
         if old and _serves(old) and not (new and _serves(new)) and not (by_set and (is_deleted or is_edited)):
             self._lost_at[stored.key.name] = self.cluster.now
-        # The operator may still be working to the last spec, unless it has written the status of this one.
-        if not by_set or self._edited_at > self.cluster.now - RACE:
+        # Just after a budget is edited, the operator may be working to either.
+        if not by_set or sum(until > self.cluster.now - RACE for until in self._budgets.values()) > 1:
             return
         budget, name = budget_of(groupset), stored.key.name
         if old is None and _index(stored) >= budget.replicas:
@@ -88,8 +91,7 @@ class SetRollouts(Check):
         others = [each for each in self.cluster.list(GROUPS, "default") if each.key != taken.key]
         left = sum(_serves(each) for each in others)
         left += sum(time > self.cluster.now - RACE for time in self._lost_at.values())
-        is_scaled_in = _index(taken) >= budget.replicas and not budget.surge
-        if left < budget.replicas - budget.unavailable and not is_scaled_in and budget.surge:
+        if budget.surge and left < budget.replicas - budget.unavailable:
             self.fail(
                 "2-set-loses-capacity", f"{taken.key.name} was taken, leaving {left} of {budget.replicas}"
             )

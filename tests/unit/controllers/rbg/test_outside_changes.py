@@ -113,3 +113,15 @@ async def test_progress_shows_within_20_seconds_however_many_groups_have_some(ha
         fake.create(manifest(role(), role("stuck", pod=pod_template("never-ready")), name=f"g{number}"))
     await fake.advance(22)
     assert {group.status.role("engine").ready_replicas for group in fake.list(RoleBasedGroup)} == {1}
+
+
+async def test_a_label_that_a_switcher_has_set_outlasts_an_in_place_update(harness, fake):
+    def release(tag):
+        pod = pod_template(f"engine:{tag}")
+        pod["metadata"]["labels"] = {"pd-role": "unassigned", "release": tag}
+        return role(pod=pod)
+
+    await harness.apply(release("1"))
+    fake.patch("pods", "demo-engine-0", {"metadata": {"labels": {"pd-role": "prefill"}}})
+    await harness.apply(release("2"))
+    assert fake.names("pods", "pd-role=prefill,release=2") == ["demo-engine-0"]
