@@ -63,8 +63,9 @@ def _role_shortfalls(cluster, role, settings):
         yield f"{role.title} has {replicas} instances, and its status says {counts}"
     if not cluster.get("services", f"s-{role.group.name}-{role.name}"):
         yield f"{role.title} has no Service"
-    if settings.adapter and not cluster.get(ADAPTERS, f"{role.group.name}-{role.name}"):
-        yield f"{role.title} has no adapter"
+    adapter = cluster.get(ADAPTERS, f"{role.group.name}-{role.name}")
+    if settings.adapter and not (adapter and "ownerReferences" in adapter.meta):
+        yield f"{role.title} owns no adapter"
 
 
 _COUNTS = ("replicas", "readyReplicas", "updatedReplicas", "desiredReplicas")
