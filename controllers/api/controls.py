@@ -45,26 +45,29 @@ def of(obj: Object) -> dict[str, str]:
     return {key: annotations[key] for key in ALL if key in annotations}
 
 
-def for_members(groupset: Object) -> dict[str, str]:
-    return {SET_RESTART if key == RESTART else key: value for key, value in of(groupset).items()}
+def for_members(groupset: Object, template: Mapping[str, str]) -> dict[str, str]:
+    """The annotations of a set's groups. A restart in the template must also take them in turn."""
+    own = of(groupset)
+    annotations = {key: value for key, value in {**template, **own}.items() if key != RESTART}
+    restarts = ",".join(filter(None, (template.get(RESTART), own.get(RESTART))))
+    return annotations | {SET_RESTART: restarts} if restarts else annotations
 
 
 def restarts_of(obj: Object) -> Restarts:
     """Its own and its set's. An annotation that cannot be read asks for nothing."""
-    found: dict[str, datetime] = {}
-    for key in (RESTART, SET_RESTART):
-        if text := obj.metadata.annotations.get(key):
-            for scope, time in (parse_restarts(text) or {}).items():
-                found[scope] = max(time, found.get(scope, time))
-    return found
+    texts = (obj.metadata.annotations.get(key, "") for key in (RESTART, SET_RESTART))
+    return parse_restarts(",".join(filter(parse_restarts, texts))) or {}
 
 
 @lru_cache(maxsize=1024)
 def parse_restarts(text: str) -> Restarts | None:
-    entries = (entry.rpartition("=") for entry in text.split(",") if entry.strip())
-    found = {scope.strip(): parse_time(time.strip()) for scope, _, time in entries}
-    valid = {scope: time for scope, time in found.items() if time}
-    return valid if len(valid) == len(found) else None
+    found: dict[str, datetime] = {}
+    for entry in filter(None, map(str.strip, text.split(","))):
+        scope, _, when = map(str.strip, entry.rpartition("="))
+        if (time := parse_time(when)) is None:
+            return None
+        found[scope] = max(time, found.get(scope, time))
+    return found
 
 
 def format_restarts(restarts: Restarts) -> str:

@@ -159,6 +159,6 @@ class RoleBasedGroupSet(Object, frozen=True):
             f"{name}-{index}",
             self.metadata.namespace,
             labels=template.all_labels | own,
-            annotations=template.all_annotations | controls.for_members(self),
+            annotations=controls.for_members(self, template.all_annotations),
         )
         return RoleBasedGroup(metadata, template.spec)

@@ -1,7 +1,10 @@
 """What the daily commands write, and what they refuse."""
 
+import json
+
 import pytest
 
+from tests.support.command_line import understudy
 from tests.support.group_harness import GroupHarness
 from tests.support.groups import GROUPS, role
 from tests.support.scaling import ADAPTERS, adapter, groupset
@@ -69,3 +72,10 @@ async def test_resume_leaves_a_size_that_a_manifest_sets(harness, fake):
     await harness.client.apply(stored, {"spec": {"replicas": 1}}, manager="flux")
     (note,) = await controlling.resume(harness.client, harness.group)
     assert "stays at 1" in note and fake.get(ADAPTERS, "own")["spec"]["replicas"] == 1
+
+
+def test_validate_finds_a_value_that_the_operator_could_not_read():
+    document = groupset(role())
+    document["metadata"]["annotations"] = {controls.SUSPENDED: "yes", controls.RESTART: "now"}
+    code, output, _ = understudy("validate", "-", input=json.dumps(document))
+    assert code == 1 and output.count("is not valid") == 2 and "groupTemplate" not in output

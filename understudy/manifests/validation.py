@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from understudy.controllers.api import drafts, labels, surge, teardown
+from understudy.controllers.api import controls, drafts, labels, surge, teardown
 from understudy.controllers.api.adapter import ScalingAdapter
 from understudy.controllers.api.durations import parse_duration
 from understudy.controllers.api.group import EngineRuntime, RoleBasedGroup
@@ -124,6 +124,8 @@ class _Review:
                     return (*top, *path)
                 case ("metadata", "labels" | "annotations" as field, key) if key in getattr(template, field):
                     return (*top, field, key)
+                case ("metadata", "annotations", key) if key in controls.of(groupset):
+                    return path
                 case ("metadata", "labels" | "annotations", _):
                     return (*top, *path)
             return path
@@ -184,6 +186,10 @@ class _Review:
         if (value := surge.opt_in(group).unknown_value) is not None:
             message, remedy = f"{quoted(value)} counts as disabled", pick_from(value, surge.Mode)
             self.errors.append(Problem((*path, surge.OPT_IN), "InvalidAnnotation", message, remedy))
+        for key, remedy in controls.mistakes(given).items():
+            written = controls.RESTART if key == controls.SET_RESTART else key
+            message = f"{quoted(given[key])} is not valid"
+            self.errors.append(Problem((*path, written), "InvalidAnnotation", message, remedy))
         self._durations(given, _DURATIONS, path)
         for index, role in enumerate(group.spec.roles):
             self._durations(role.annotations, _ROLE_DURATIONS, ("spec", "roles", index, "annotations"))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from understudy.controllers.api import labels
+from understudy.controllers.api import controls, labels
 from understudy.controllers.api.core import Pod
 from understudy.controllers.api.group import RoleBasedGroup
 from understudy.controllers.api.group_status import READY, ROLLING_UPDATE, STALLED, InstanceFailure
@@ -63,7 +63,7 @@ class GroupView(_View, frozen=True):
     namespace: str
     name: str
     state: str
-    """Ready, NotReady, Updating, Stalled or Terminating."""
+    """Ready, NotReady, Updating, Stalled, Suspended or Terminating."""
     waiting_for: str
     roles: list[RoleView]
     surges: list[SurgeView]
@@ -166,6 +166,8 @@ def _state(group: RoleBasedGroup, pods: Sequence[Pod], surges: list[SurgeView]) 
         return state, "the operator to see the latest spec; if this lasts, check that it is running"
     if status.is_true(STALLED):
         return "Stalled", message(STALLED)
+    if controls.is_suspended(group):
+        return "Suspended", message(READY).removeprefix("waiting for ") if pods else ""
     # A pod that is unready only through its gate says nothing about the cause.
     unready = (pod for pod in pods if not pod.ready)
     culprit = min(unready, key=lambda pod: (pod.containers_ready, pod.metadata.name), default=None)

@@ -110,7 +110,9 @@ def follow_resumption(inputs: Inputs, plan: Plan, previous: Statuses) -> None:
 def _wind_down(inputs: Inputs, plan: Plan, spec: Role, previous: RoleStatus, *, is_due: bool) -> None:
     role = RolePlan(spec, Budget(0, 0, 0, 0), previous, inputs, plan, drains=(), paused=True, stays_old=True)
     for instance in role.instances.values():
-        if is_due or (instance.name in inputs.memory.stopping and not instance.whole):
+        is_stopping = instance.name in inputs.memory.stopping and not instance.whole
+        # One that is kept for debugging serves no dependant, and must not get its gates opened.
+        if is_due or is_stopping or role.record_of(instance.name).quarantine:
             role.retire(instance)
     gates.keep_true(role)
     recovery.forget(role)

@@ -156,6 +156,7 @@ async def test_a_suspension_outlasts_an_apply_and_an_autoscaler(new_tenant):
         await run("suspend demo")
         await apply(tenant, document)
         assert (await run("rollout status demo")).endswith("demo is suspended\n")
+        assert (await run("status demo")).split()[:2] == ["demo", "Suspended"]
         await assert_no_drift(tenant, document)
         assert await tenant.list("pods") == []
 

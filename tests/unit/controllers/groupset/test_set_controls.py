@@ -27,6 +27,12 @@ async def test_a_restart_takes_one_group_at_a_time_also_across_a_new_operator(fa
     assert len(fake.requests("create", "pods")) == 6
 
 
+async def test_a_restart_in_the_template_takes_the_groups_in_turn_too(fake):
+    await running(fake, groupset(web()))
+    edit(fake, web(), template={"annotations": {RESTART: "2030-01-01T00:00:00Z"}})
+    assert await most_down(fake) == 1 and len(fake.requests("create", "pods")) == 6
+
+
 async def test_a_paused_set_updates_no_further_group_and_resumes_within_its_budget(fake):
     await running(fake, groupset(web()))
     edit(fake, web("engine:2"))
