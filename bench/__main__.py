@@ -43,7 +43,7 @@ SCENARIOS: dict[str, Scenario] = {
     "idle": idle.ours,
     "idle-peer": idle.peer,
     "mirror": mirror.ours,
-    "mirror-peer": mirror.kopf,
+    "mirror-peer": mirror.peer,
     "drain": drain.ours,
     "webhook": webhook.ours,
     "scale": fleet.scale,
@@ -118,7 +118,7 @@ def _parse(argv: list[str] | None) -> Options:
         "serving-peer": peer_needs,
         "fleet-peer": peer_needs,
         "idle-peer": peer_needs,
-        "mirror-peer": "" if args.kopf_python else "--kopf-python",
+        "mirror-peer": "" if args.mirror_peer else "--mirror-peer",
     }
     if bool(args.peer) != bool(args.peer_crds):
         parser.error("--peer and --peer-crds go together")
@@ -127,7 +127,7 @@ def _parse(argv: list[str] | None) -> Options:
             parser.error(f"choose from {', '.join(SCENARIOS)}, not {name!r}")
         if needs.get(name):
             parser.error(f"{name} needs {needs[name]}")
-    for command in filter(None, (args.operator, args.peer)):
+    for command in filter(None, (args.operator, args.peer, args.mirror_peer)):
         # It starts in the cluster's own directory, where a relative path would not resolve.
         command[0] = str(
             Path(shutil.which(command[0]) or parser.error(f"cannot run {command[0]}")).absolute()

@@ -18,9 +18,8 @@ async def ours(options: Options) -> Figures:
     return await _run(options, [sys.executable, ROOT / "examples/mirror.py"])
 
 
-async def kopf(options: Options) -> Figures:
-    # -P, or this folder's modules would shadow the library's.
-    return await _run(options, [options.kopf_python, "-P", ROOT / "bench/kopf_mirror.py"])
+async def peer(options: Options) -> Figures:
+    return await _run(options, options.mirror_peer)
 
 
 async def _run(options: Options, command: Sequence[str | Path]) -> Figures:

@@ -19,16 +19,14 @@ def add(parser: argparse.ArgumentParser) -> None:
     who("--operator", type=shlex.split, default=[UNDERSTUDY, "run"], metavar="COMMAND", help="default: ours")
     who("--peer", type=shlex.split, metavar="COMMAND", help="an operator to run Serving and Fleet with too")
     who("--peer-crds", type=_existing, metavar="FOLDER", help="its CRDs, as *.yaml files")
-    who(
-        "--kopf-python", type=_existing, metavar="FILE", help="a Python that has kopf, to run Mirror with too"
-    )
+    who("--mirror-peer", type=shlex.split, metavar="COMMAND", help="another controller of Mirrors")
 
     size = parser.add_argument_group("sizes").add_argument
     for flag, default, meaning in (
         ("--nodes", 20, "simulated nodes"),
         ("--groups", 100, "fleet and adopt: groups of 9 pods"),
         ("--failures", 5, "fleet and scale: pods that fail, each in a group of its own"),
-        ("--mirrors", 2000, "mirror: objects"),
+        ("--mirrors", 10_000, "mirror: objects"),
         ("--scale-groups", 1000, "scale: groups of 9 pods"),
         ("--large-pods", 2000, "large and wide: pods in the one workload"),
         ("--large-max-unavailable", 1, "large: instances of a role that roll at once"),

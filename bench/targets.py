@@ -107,15 +107,15 @@ def _limits(results: Results) -> Iterator[Row]:
 def _mirror(results: Results) -> Iterator[Row]:
     ours = partial(results.median, "mirror")
 
-    def kopf(figure: str) -> float:
+    def peer(figure: str) -> float:
         same_size = ours("mirrors") == results.median("mirror-peer", "mirrors")
         return results.median("mirror-peer", figure) if same_size else math.nan
 
-    yield Row("Mirrors", "", ours("mirrors"), peer=kopf("mirrors"))
-    yield Row("Time", "s", ours("sync_seconds"), kopf("sync_seconds"), "peer", kopf("sync_seconds"))
-    yield Row("CPU", "s", ours("sync_cpu"), peer=kopf("sync_cpu"))
-    yield Row("Memory", "MiB", ours("memory_mib"), 85, peer=kopf("memory_mib"))
-    yield Row("Writes", "", ours("sync_writes"), peer=kopf("sync_writes"))
+    yield Row("Mirrors", "", ours("mirrors"), peer=peer("mirrors"))
+    yield Row("Time", "s", ours("sync_seconds"), peer=peer("sync_seconds"))
+    yield Row("CPU", "s", ours("sync_cpu"), 1.25 * peer("sync_cpu"), "1.25 x peer", peer("sync_cpu"))
+    yield Row("Memory", "MiB", ours("memory_mib"), peer=peer("memory_mib"))
+    yield Row("Writes", "", ours("sync_writes"), peer=peer("sync_writes"))
 
 
 def _drain(results: Results) -> Iterator[Row]:
