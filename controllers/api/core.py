@@ -199,29 +199,39 @@ class Pod(Object, frozen=True):
         kind = owner.kind if owner else ""
         is_ours = GROUP_NAME in meta.labels or WARMUP_UID in meta.labels or kind == "RoleBasedGroup"
         spec = self.spec.compact(pinned=kind == "DaemonSet", named=is_ours)
+        annotations, conditions = meta.annotations, status.conditions
+        if is_ours:
+            status = replace(status, container_statuses=tuple(map(_shared_status, status.container_statuses)))
+        else:
+            annotations = {
+                k: v for k, v in annotations.items() if k.startswith(OWN_PREFIX) or k in _OTHERS_ANNOTATIONS
+            }
+            conditions = tuple(each for each in conditions if each.type in ("Ready", "PodScheduled"))
+            status = PodStatus(reason=status.reason, message=status.message)
         meta = replace(
             meta,
-            namespace=_one_copy(meta.namespace),
+            namespace=_recent(meta.namespace),
             labels=_shared(meta.labels),
+            annotations=_shared(annotations),
             owner_references=_one_copy(meta.owner_references),
         )
-        conditions = tuple(c for c in status.conditions if c.type not in _STEPS or c.status != "True")
-        if is_ours:
-            return replace(self, metadata=meta, spec=spec, status=replace(status, conditions=conditions))
-        kept = {
-            k: v for k, v in meta.annotations.items() if k.startswith(OWN_PREFIX) or k in _OTHERS_ANNOTATIONS
-        }
         conditions = tuple(
-            replace(condition, type=_one_copy(condition.type), status=_one_copy(condition.status))
-            for condition in conditions
-            if condition.type in ("Ready", "PodScheduled")
+            replace(each, type=_recent(each.type), status=_recent(each.status), reason=_recent(each.reason))
+            for each in conditions
+            if each.type not in _STEPS or each.status != "True"
         )
-        return replace(
-            self,
-            metadata=replace(meta, annotations=kept),
-            spec=spec,
-            status=PodStatus(conditions, _one_copy(status.phase), status.reason, status.message),
-        )
+        status = replace(status, conditions=conditions, phase=_recent(self.status.phase))
+        return replace(self, metadata=meta, spec=spec, status=status)
+
+
+def _shared_status(status: ContainerStatus) -> ContainerStatus:
+    return replace(
+        status,
+        name=_recent(status.name),
+        image=_recent(status.image),
+        image_id=_recent(status.image_id),
+        last_state=_recent(status.last_state),
+    )
 
 
 def _shared(texts: Mapping[str, str]) -> dict[str, str]:
@@ -291,6 +301,11 @@ class Service(Object, frozen=True):
     selector = GROUP_NAME
 
     spec: ServiceSpec = ServiceSpec()
+
+    def compact(self) -> Self:
+        meta = self.metadata
+        meta = replace(meta, labels=_shared(meta.labels), annotations=_shared(meta.annotations))
+        return replace(self, metadata=meta, spec=replace(self.spec, selector=_shared(self.spec.selector)))
 
 
 class ControllerRevision(Object, frozen=True):
