@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from tests.simulation.checks.check import MOMENT, Check
 from tests.simulation.checks.groups import RACE
-from tests.simulation.checks.spot_notices import has_notice, is_out_of_time
+from tests.simulation.checks.spot_notices import has_notice
 from tests.simulation.world.cluster import BUDGETS
 from understudy.controllers.api.surge import OPT_IN
 
@@ -60,7 +60,6 @@ class Availability(Check):
         if (
             take.is_covered
             or self._was_scaled_in(take)
-            or is_out_of_time(self.cluster, instance)
             or (take.how == "evicted" and not self._is_protected(role))
         ):
             return

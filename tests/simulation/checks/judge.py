@@ -10,6 +10,7 @@ from tests.simulation.checks.convergence import FINISHED
 from tests.simulation.checks.groups import RACE, Group
 from tests.simulation.checks.instances import Instance, Pod
 from tests.simulation.checks.refusals import Refusals
+from tests.simulation.checks.spot_notices import is_out_of_time
 from tests.simulation.world.cluster import ADAPTERS, GROUPS, POLICIES, SETS, is_true
 from understudy.controllers.api import labels
 
@@ -157,6 +158,8 @@ class Judge:
 
     def _judge_loss(self, role, instance, pod, release, place, is_explained):
         author, recently = self._cluster.author, self._cluster.now - RACE
+        if is_out_of_time(self._cluster, instance):
+            author = "machine"
         if author != "operator":
             role.note_loss(instance)
         if author not in ("operator", "drainer") or not role.is_kept or instance.tampered_at >= recently:
