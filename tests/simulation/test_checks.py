@@ -192,6 +192,11 @@ CASES = {
     "partition-ignored": (story(RELEASED, a={"partition": 1}), misreading('"partition":1', '"partition":0')),
     "skew-exceeded": (story(RELEASED, a=WIDE, b=WIDE, policy=SKEW), misreading('"1%"', '"100%"')),
     "starts-too-early": (story(b={"needs": "a"}), misreading('"dependencies":["a"]', '"dependencies":[]')),
+    "stop-with-machine": (
+        story({"do": "spot_notice"}, a={"replicas": 1}, opted_in=True)
+        | {"world": {"nodes": 1, "webhook": True}, "linger": 130},
+        dropping("delete", "pods"),
+    ),
     "stop-cuts-requests": (story(RECREATED, a={"size": 2}), stopping_all_at_once),
     "stop-cuts-requests in place": (story(RELEASED, a={"size": 2}), restarting_all_at_once),
     "stop-while-unready": (story(RECREATED, a={"size": 2}), gating_before_deleting),

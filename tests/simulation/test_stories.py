@@ -23,6 +23,21 @@ def test_a_pod_that_has_lost_its_revision_label_comes_back_behind_its_partition(
     passes({"do": "release"}, relabel, roles={"a": {"partition": 2}})
 
 
+def test_an_update_goes_on_with_the_unready_instance_whose_worker_it_has_deleted():
+    passes(
+        {"do": "release", "to": {"worker_version": 1}, "then_wait": 0.1},
+        {"do": "bad_release", "to": {"worker_image": "never-ready"}, "then_wait": 20},
+        {"do": "spot_notice", "node": 2, "taints": True, "then_wait": 12},
+        {"do": "drain", "node": 3, "seconds": 20, "then_wait": 13},
+        {"do": "bad_release", "to": {"image": "crash-loop", "version": 4}, "then_wait": 3},
+        {"do": "release", "to": {"image": "2", "worker_version": 2}},
+        roles={"a": {"replicas": 3, "size": 2, "stateless": True}},
+        world={"stop": 20, "webhook": True, "gpus": 1},
+        opted_in=True,
+        early=True,
+    )
+
+
 def test_a_quota_is_not_blamed_for_pods_that_only_wait_for_their_gang():
     passes(
         {"do": "limit_pods", "room": -4},

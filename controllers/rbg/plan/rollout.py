@@ -130,7 +130,10 @@ class Rollout:
         # They go on serving, and keep their turns, until a dry run shows that the server has relented.
         blocked = {each for each in self.waiting() & role.blocked if update.rehearse(role, each)}
         unavailable = self.waiting() - ledger.available - blocked
-        for instance in sorted(unavailable, key=lambda each: (not self._has_begun(each), each.turn)):
+        # An update that has only deleted a pod of an unready instance leaves no other trace.
+        for instance in sorted(
+            unavailable, key=lambda each: (not self._has_begun(each), each.whole, each.turn)
+        ):
             if self._must_go_on(instance) or (not role.paused and self._is_free(instance)):
                 self._take(instance, take)
 
