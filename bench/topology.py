@@ -25,8 +25,8 @@ GPU = "nvidia.com/gpu"
 SIZE = 3
 NODES_IN_A_RACK = 8
 _FREE_NODES = (5, 2, 7, 3, 8, 1, 4, 6)
-_SCHEDULER_RETRIES = 12
-"""Seconds without a change after which the scheduler has tried every pending pod again."""
+_QUIET_PERIODS = 6
+"""By default 12 s, in which the scheduler has tried every pending pod again."""
 
 WAYS = {"group": "one group", "groups": "a group each", "affinity": "plain pod affinity"}
 
@@ -119,7 +119,7 @@ async def _place(bench: Rig, way: str, groups: list[Json], racks: dict[str, str]
             await pods.until(lambda: pods.counts["bound"] + pods.counts["refused=True"] == wanted)
         changes = 0
         while pods.counts["bound"] < wanted and changes != (changes := len(pods.history)):
-            await anyio.sleep(_SCHEDULER_RETRIES)
+            await anyio.sleep(_QUIET_PERIODS * bench.options.quiet)
         found = outcomes(await bench.api.list("pods", labels.GROUP_NAME), racks)
         bench.figures |= {
             f"{way}_{n}": found[n] for n in ("whole", "split", "stranded", "waiting", "idle_gpus")

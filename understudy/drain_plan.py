@@ -1,6 +1,6 @@
 """What draining some nodes would do to each pod on them. It only reads, and needs no operator."""
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import NamedTuple
@@ -23,12 +23,10 @@ from understudy.controllers.api.core import (
 from understudy.controllers.api.group import RoleBasedGroup
 from understudy.controllers.api.policy import CoordinatedPolicy
 from understudy.controllers.api.surge import Cause, Surge
-from understudy.controllers.api.topology import packing_of
 from understudy.controllers.shared.capacity import Demand, Room, gpus
-from understudy.controllers.shared.packing import place_again
+from understudy.controllers.shared.packing import as_placed, place_again
 from understudy.controllers.surge import forecast
 from understudy.controllers.surge.forecast import Action, Forecast
-from understudy.controllers.surge.forecast.leavers import leaver_key
 from understudy.controllers.surge.forecast.quotas import ResourceQuota, under_quotas
 from understudy.runtime import errors
 from understudy.runtime.cache.reader import Cache
@@ -178,11 +176,7 @@ def _after(cache: Cache, name: str, drained: Forecast, room: Room) -> Room:
     if node is not None and not node.status.down:
         room.add_first(replace(node, spec=replace(node.spec, unschedulable=False)))
     homeless = [pod for key, to in drained.destinations.items() if not to and (pod := cache.get(Pod, key))]
-    as_placed: dict[Hashable, list[Pod]] = {}
-    for pod in sorted(homeless, key=lambda pod: -gpus(Demand.of(pod.spec).requests)):
-        is_packed = packing_of(pod.metadata.annotations).required
-        as_placed.setdefault(leaver_key(pod) if is_packed else pod.key, []).append(pod)
-    for pods in as_placed.values():
+    for pods in as_placed(sorted(homeless, key=lambda pod: -gpus(Demand.of(pod.spec).requests))):
         for pod, found in zip(pods, place_again(room, pods) or (), strict=False):
             _move(cache, pod.key, found)
     return room

@@ -1,5 +1,12 @@
 """The labels, annotations and readiness gates of a RoleBasedGroup and its pods."""
 
+from understudy.runtime.schema import DNS_LABEL
+
+_NAME = r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?"
+DOMAIN = rf"{DNS_LABEL[1:-1]}(\.{DNS_LABEL[1:-1]})*"
+LABEL_KEY = rf"({DOMAIN}/)?{_NAME}"
+LABEL_VALUE = rf"({_NAME})?"
+
 PREFIX = "rbg.workloads.x-k8s.io/"
 OLD_PREFIX = "rolebasedgroup.workloads.x-k8s.io/"
 OWN_PREFIX = "understudy.dev/"

@@ -10,9 +10,8 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
-from understudy.controllers.api.labels import OWN_PREFIX
+from understudy.controllers.api.labels import LABEL_KEY, OWN_PREFIX
 from understudy.runtime.objects import Model
-from understudy.runtime.schema import DNS_LABEL
 
 GATE = OWN_PREFIX + "topology"
 """A scheduling gate."""
@@ -23,9 +22,8 @@ PLANNED_NODE = OWN_PREFIX + "planned-node"
 PINNED = OWN_PREFIX + "pinned"
 """Annotation: the keys that we added to the pod's node selector, with commas."""
 
-_NAME = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
-_DOMAIN = rf"{DNS_LABEL[1:-1]}(\.{DNS_LABEL[1:-1]})*"
-_Level = Annotated[str, Meta(max_length=317, pattern=rf"^(({_DOMAIN}/)?{_NAME})?$")]
+LEVEL = rf"^({LABEL_KEY})?$"
+_Level = Annotated[str, Meta(max_length=317, pattern=LEVEL)]
 
 
 class Pack(Model, frozen=True):

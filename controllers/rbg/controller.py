@@ -15,6 +15,7 @@ from understudy.controllers.rbg import orphans, policies, tally, wakeups
 from understudy.controllers.rbg.apply.port_ledger import PortLedger
 from understudy.controllers.rbg.objects import gang
 from understudy.controllers.rbg.objects.ports import DEFAULT_RANGE
+from understudy.controllers.rbg.plan.survey import Survey
 from understudy.controllers.rbg.reconciler import GroupReconciler, Shared
 from understudy.metrics.rbg import Cause, GroupMetrics
 from understudy.metrics.roles import RoleMetrics
@@ -55,7 +56,7 @@ class _Groups:
 
     def __init__(self, scheduler: gang.Scheduler, ports: PortLedger, metrics: GroupMetrics) -> None:
         self.role_metrics = RoleMetrics()
-        self._shared = Shared(scheduler, ports, metrics, {})
+        self._shared = Shared(scheduler, ports, metrics, Survey())
         self._reconcilers: dict[Key, GroupReconciler] = {}
 
     @contextmanager
@@ -66,6 +67,7 @@ class _Groups:
         cache.store(Node).listeners.append(node_changed)
         try:
             with (
+                self._shared.survey.following(cache),
                 tally.reporting(self._shared.metrics, cache),
                 tally.reporting_roles(self.role_metrics, cache, self._rebuilds_of),
             ):
@@ -74,7 +76,6 @@ class _Groups:
             cache.store(Pod).listeners.remove(self._pod_changed)
             cache.store(Node).listeners.remove(node_changed)
             self._reconcilers.clear()
-            self._shared.promises.clear()
 
     def _rebuilds_of(self, group: RoleBasedGroup) -> Mapping[tuple[str, Cause], int]:
         reconciler = self._reconcilers.get(group.key)
@@ -96,7 +97,7 @@ class _Groups:
 
     async def reconcile(self, ctx: Context, group: RoleBasedGroup) -> float | None:
         if group.deleting:
-            self._shared.promises.pop(group.key, None)
+            self._shared.survey.promise(group.key, ())
             return None
         reconciler = self._reconcilers.get(group.key)
         if reconciler is None or reconciler.uid != group.metadata.uid:
@@ -106,4 +107,4 @@ class _Groups:
 
     async def forget(self, ctx: Context, key: Key) -> None:
         self._reconcilers.pop(key, None)
-        self._shared.promises.pop(key, None)
+        self._shared.survey.promise(key, ())

@@ -18,9 +18,10 @@ from understudy.controllers.rbg.objects import gang
 from understudy.controllers.rbg.plan import publishing
 from understudy.controllers.rbg.plan.group import plan_group
 from understudy.controllers.rbg.plan.index import GroupInstances
-from understudy.controllers.rbg.plan.model import Accepted, Inputs, Memory, Plan, Promise, Subject, Verb
+from understudy.controllers.rbg.plan.model import Accepted, Inputs, Memory, Plan, Subject, Verb
 from understudy.controllers.rbg.plan.report import plan_without_spec, report_of
 from understudy.controllers.rbg.plan.revisions import Revisions
+from understudy.controllers.rbg.plan.survey import Survey
 from understudy.controllers.rbg.resolver import Resolver, profiles_of
 from understudy.controllers.shared.drafts import report_drafts
 from understudy.controllers.shared.draining_nodes import is_lost
@@ -28,7 +29,6 @@ from understudy.controllers.shared.refusals import STALL_AFTER, Refusals, Wordin
 from understudy.controllers.shared.stalls import Stall
 from understudy.metrics.rbg import Cause, GroupMetrics
 from understudy.runtime.context import Context
-from understudy.runtime.objects import Key
 from understudy.runtime.tasks import for_each
 
 _STATUS = Subject(Verb.STORE, RoleBasedGroup.resource.kind, "status")
@@ -43,7 +43,7 @@ class Shared(NamedTuple):
     scheduler: gang.Scheduler
     ports: PortLedger
     metrics: GroupMetrics
-    promises: dict[Key, list[Promise]]
+    survey: Survey
 
 
 class GroupReconciler:
@@ -74,7 +74,7 @@ class GroupReconciler:
         accepted, mistake = await self._acceptance.decide(ctx, group, revisions, self._memory)
         if accepted is None:
             plan = plan_without_spec(group, self._instances)
-            self._keep_promises(group, plan)
+            self._shared.survey.promise(group.key, ())
             await self._store_status(ctx, group, plan, mistake)
             return self._end_pass(ctx, plan, self._refusals.standing)
 
@@ -83,8 +83,10 @@ class GroupReconciler:
             self._observe(ctx, group)  # a pod may have failed while we waited for an answer
             inputs = self._inputs(ctx, accepted, revisions)
             self._published = publishing.published(accepted, self._instances, self._published)
+            # No await may come between these, or another group could be planned into the same room.
+            self._shared.survey.promise(group.key, ())
             plan = plan_group(inputs, self._published)
-            self._keep_promises(group, plan)
+            self._shared.survey.promise(group.key, plan.promises)
             await self._writer.write_supports(ctx, group, plan)
             if self._refusals.standing.keys() == inputs.refused:
                 await self._store_status(ctx, group, plan, mistake)
@@ -111,13 +113,6 @@ class GroupReconciler:
         await for_each(adoptions, partial(self._writer.write, ctx, group))
         return True
 
-    def _keep_promises(self, group: RoleBasedGroup, plan: Plan) -> None:
-        """Comes before any await, in which another group could be planned."""
-        if plan.promises:
-            self._shared.promises[group.key] = plan.promises
-        else:
-            self._shared.promises.pop(group.key, None)
-
     def _observe(self, ctx: Context, group: RoleBasedGroup) -> None:
         if self.changed_pods:
             roles = {*(role.name for role in group.spec.roles), *self._memory.roles}
@@ -139,7 +134,7 @@ class GroupReconciler:
                 for subject, refusal in standing.items()
                 if subject.kind == "Pod" and refusal.stall.reason == "QuotaExceeded"
             },
-            promises=self._shared.promises,
+            survey=self._shared.survey,
             scheduler=self._shared.scheduler,
             now=ctx.now().timestamp(),
         )

@@ -1,5 +1,6 @@
 """What to expect when a spare finds no room: a new node, a move within the role's budget, or neither."""
 
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from understudy.controllers.api.core import Node, Pod, cluster_key
@@ -7,12 +8,11 @@ from understudy.controllers.api.drainers import Drainer
 from understudy.controllers.api.surge import MOVE_ANYWAY, Cause, Phase, Surge
 from understudy.controllers.api.topology import packing_of
 from understudy.controllers.shared.capacity import Room
-from understudy.controllers.shared.packing import place_again
-from understudy.controllers.shared.retirement import size_of
+from understudy.controllers.shared.packing import as_placed, demand_of, place_again
 from understudy.controllers.surge import forecast
 from understudy.controllers.surge.lifecycle import LACKED_ROOM, NODE_WAIT, ROOM_WAIT, Outlook, room_due
 from understudy.controllers.surge.strategies.protocol import Progress
-from understudy.controllers.surge.subject import Subject, by_instance, instance_pods
+from understudy.controllers.surge.subject import Subject, instance_pods
 from understudy.controllers.surge.turns import siblings_of
 from understudy.runtime import errors
 from understudy.runtime.cache.reader import Cache
@@ -29,10 +29,11 @@ def outlook(cache: Cache, subject: Subject, now: datetime) -> Outlook:
     if (node := cache.get(Node, cluster_key(name))) is None:
         return Outlook()
     pods, what = instance_pods(cache, subject.pod), "a spare"
+    others: list[Pod] = []
     if _must_all_fit(subject):
-        pods, what = pods + forecast.seeking_room(cache, name, now), "a spare and the pods from this node"
-    fits = _fits(forecast.room_beside(cache, {name}, now), pods)
-    missing = "" if fits else f"No other node has room for {what}: {forecast.size_of(pods)}."
+        others, what = forecast.seeking_room(cache, name, now), "a spare and the pods from this node"
+    fits = _fits(forecast.room_beside(cache, {name}, now), pods, others)
+    missing = "" if fits else f"No other node has room for {what}: {forecast.size_of(pods + others)}."
     if subject.drainer is None or node.metadata.annotations.get(MOVE_ANYWAY) == "true":
         return Outlook(missing)
     rows = forecast.of_drain(cache, {name}, forecast.room_beside(cache, {name}, now), now).rows
@@ -70,16 +71,12 @@ def _is_promised(cache: Cache, subject: Subject, now: datetime) -> bool:
     return fits_now and not _fits(forecast.room_beside(cache, node, now), pods)
 
 
-def _fits(room: Room, pods: list[Pod]) -> bool:
-    return all(place_again(room, each) is not None for each in _as_placed(pods))
-
-
-def _as_placed(pods: list[Pod]) -> list[list[Pod]]:
-    """Under a topology constraint each instance needs a domain of its own. A spare repeats an instance."""
-    if not pods or not packing_of(pods[0].metadata.annotations):
-        return [pods]
-    spare = pods[: size_of(pods)]
-    return [spare, *by_instance(pods[len(spare) :]).values()]
+def _fits(room: Room, spare: list[Pod], others: Sequence[Pod] = ()) -> bool:
+    """Under a topology constraint, each instance needs a domain of its own."""
+    units = [spare, *as_placed(others)]
+    packed = [pods for pods in units if pods and packing_of(pods[0].metadata.annotations).required]
+    rest = [demand_of(pod) for pods in units if pods not in packed for pod in pods]
+    return all(place_again(room, pods) is not None for pods in packed) and room.place(rest) is not None
 
 
 def _role_lacks_room(cache: Cache, surge: Surge, now: datetime) -> bool:

@@ -158,6 +158,10 @@ CANARY = story(
     {"do": "start_canary", "then_wait": 20}, {"do": "swing"}, a={"adapter": True, "stateless": True}
 )
 BLUE_GREEN = story(RELEASED, groups=3, groups_unavailable=0, strategy={"maxSurge": 1})
+PACKED = {"replicas": 1, "size": 2, "pack": "required"}
+IN_TWO_RACKS = {"world": {"racks": 2, "nodes": 4, "gpus": 1}}
+RELEASED_ANEW = {"do": "release", "to": {"version": 2}}
+
 CASES = {
     "1-spreads": (story(BAD, LOST, a={"replicas": 3}), healing_on_the_bad_release),
     "1-set-spreads": (
@@ -260,6 +264,21 @@ CASES = {
         story(LOST, groups=2),
         lambda world, patch: patch.setattr(set_lead, "plan", lambda *_: None),
     ),
+    "topology-split": (
+        story(a=PACKED) | IN_TWO_RACKS,
+        misreading("instanceTopologyConstraint", "misread"),
+    ),
+    "topology-split over blocks": (
+        story(a={"replicas": 3}, colocated="required") | {"world": {"racks": 4, "nodes": 4, "gpus": 1}},
+        misreading('"topologyConstraint":{"pack":{"required"', '"topologyConstraint":{"pack":{"misread"'),
+    ),
+    "topology-stranded": (
+        story({"do": "jam_node", "seconds": 70}, RELEASED_ANEW, a=PACKED) | IN_TWO_RACKS,
+        misreading(
+            '"status":"False","reason":"Unschedulable"', '"status":"Unknown","reason":"Unschedulable"'
+        ),
+    ),
+    "topology-waits": (story(a=PACKED) | IN_TWO_RACKS, misreading('"example.com/rack":"r', '"misread":"r')),
     "not-one-repair": (story(a={"size": 2}, ending="delete"), misreading(REBUILT, "None")),
     "does-not-converge": (story(RELEASED), misreading('"paused":false', '"paused":true')),
 }

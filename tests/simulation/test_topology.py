@@ -239,6 +239,24 @@ async def test_roles_that_have_served_take_what_room_there_is():
         assert f"{BLOCK}=Y" in site.ready()["message"]
 
 
+async def test_roles_that_have_served_hold_nothing_where_one_of_them_would_be_left_out():
+    async with racks({"b": "Y"}, a=[1] * 4, b=[1] * 3) as site:
+        await site.create(colocating(near=(BOTH, IN_A_BLOCK)), manifest(*map(packed, BOTH)))
+        for index in range(4):
+            site.world.nodes.remove(f"n{index}")
+        await anyio.sleep(3 * MINUTE)
+        assert site.domains() == ["--", "--"]
+
+
+async def test_in_place_scheduling_outweighs_a_tighter_rack():
+    async with racks(a=[1] * 4) as site:
+        await site.create(manifest(packed(annotations={labels.INPLACE_SCHEDULING: "Preferred"})))
+        site.add("b", 1, 1)
+        site.objects.delete("pods", "demo-engine-0-0")
+        await anyio.sleep(MINUTE)
+        assert site.domains() == ["aa"]
+
+
 async def test_a_rule_added_later_gathers_the_group_by_a_rollout():
     async with racks({"b": "Y"}, a=[1] * 3, b=[1]) as site:
         await site.create(manifest(packed(replicas=2, pack={})))

@@ -9,8 +9,9 @@ from jsonschema_rs import ValidationError
 from jsonschema_rs import ValidationErrorKind as Kind
 
 from understudy.controllers.api import labels
+from understudy.controllers.api.labels import LABEL_VALUE
+from understudy.controllers.api.topology import LEVEL
 from understudy.controllers.rbg.problems import Path, Problem, near_miss, pick_from, quoted
-from understudy.controllers.rbg.spec.annotations import LABEL_VALUE
 from understudy.runtime.objects import Json
 from understudy.runtime.schema import DNS_LABEL
 
@@ -31,6 +32,7 @@ _PATTERNS = {
     DNS_LABEL: "use lower-case letters, digits and -, with a letter or digit at each end",
     SUBDOMAIN: "use lower-case letters, digits, - and ., with a letter or digit at each end",
     f"^{LABEL_VALUE}$": "use up to 63 letters, digits, '-', '_' and '.', with a letter or digit at each end",
+    LEVEL: "use the key of a node label, such as example.com/rack",
     r"^[0-9]+%$": 'use a number without quotes, or a share such as "25%"',
 }
 _V1ALPHA1_FIELDS = {

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import jsonschema_rs
 
 from understudy.controllers.api.crds import definitions
+from understudy.controllers.api.labels import LABEL_KEY, LABEL_VALUE
 from understudy.controllers.rbg.problems import Path, Problem
-from understudy.controllers.rbg.spec.annotations import LABEL_KEY, LABEL_VALUE
 from understudy.manifests.schema_messages import LIST_KEYS, SUBDOMAIN, explain, repeats
 from understudy.runtime.objects import Json
 from understudy.runtime.schema import DNS_LABEL

@@ -13,6 +13,7 @@ from understudy.controllers.rbg.plan.instances import Instance
 from understudy.controllers.rbg.plan.model import Inputs, Plan
 from understudy.controllers.shared.capacity import Demand, Room
 from understudy.controllers.shared.draining_nodes import drainer_on
+from understudy.controllers.shared.packing import place_again
 from understudy.runtime.cache.reader import Cache
 from understudy.runtime.cache.store import Index
 from understudy.runtime.objects import Json
@@ -96,7 +97,4 @@ def _would_come_back(cache: Cache, pod: Pod, instance: Instance) -> bool:
     others = (each for each in cache.list(Node) if not (is_draining(each) or each.status.down))
     room = Room(cache, (each for each in others if each.metadata.name != name))
     here = [Demand.of(each.spec) for each in cache.find(PODS_BY_NODE, name) if each.live and is_drained(each)]
-    return (
-        room.place(here) is not None
-        and room.place([Demand.of(each.spec) for each in instance.live.values()]) is None
-    )
+    return room.place(here) is not None and place_again(room, list(instance.live.values())) is None

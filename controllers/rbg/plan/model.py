@@ -1,6 +1,6 @@
 """What goes into the planner, and what comes out."""
 
-from collections.abc import Collection, Mapping, Sequence, Set
+from collections.abc import Collection, Mapping, Set
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
@@ -16,13 +16,13 @@ from understudy.controllers.rbg.objects import gang
 from understudy.controllers.rbg.objects.pods import PodOrder
 from understudy.controllers.rbg.plan.index import GroupInstances
 from understudy.controllers.rbg.plan.revisions import Revisions
+from understudy.controllers.rbg.plan.survey import Promise, Survey
 from understudy.controllers.rbg.spec.resolution import Resolved
 from understudy.controllers.rbg.template.blueprint import Blueprint
-from understudy.controllers.shared.capacity import Demand
 from understudy.controllers.shared.stalls import Stall
 from understudy.metrics.rbg import Cause
 from understudy.runtime.cache.reader import Cache
-from understudy.runtime.objects import Json, Key, Object
+from understudy.runtime.objects import Json, Object
 
 
 class Verb(StrEnum):
@@ -122,16 +122,6 @@ class Attempts(NamedTuple):
     unplaced_since: float = 0.0
 
 
-class Promise(NamedTuple):
-    """Room that a plan counts on, and that the cache does not show to the groups planned beside it."""
-
-    node: str
-    demand: Demand
-    pod: Key | None
-    """The gated pod that it is for. None for one that does not exist yet."""
-    is_exclusive: bool
-
-
 @dataclass(frozen=True)
 class Memory:
     """What one plan hands to the next. Losing it costs time or precision, never safety."""
@@ -159,8 +149,7 @@ class Inputs:
     refused: Set[Subject]
     over_quota: Mapping[str, float]
     """The roles whose pods a quota refuses, and since when."""
-    promises: Mapping[Key, Sequence[Promise]]
-    """Of each group's last plan."""
+    survey: Survey
     scheduler: gang.Scheduler
     now: float
 

@@ -3,13 +3,11 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from understudy.controllers.api import labels
-from understudy.controllers.api.core import Node, Pod
-from understudy.controllers.api.surge import is_draining
-from understudy.controllers.api.topology import PLANNED_NODE, Colocation
+from understudy.controllers.api.core import Pod
 from understudy.controllers.rbg.objects import domains
 from understudy.controllers.rbg.plan import crowding
 from understudy.controllers.rbg.plan.marks import to_datetime
-from understudy.controllers.rbg.plan.model import Attempts, Inputs, Plan, Promise, Verb, Write, subject_of
+from understudy.controllers.rbg.plan.model import Attempts, Inputs, Plan, Verb, Write, subject_of
 from understudy.controllers.rbg.plan.seekers import (
     EXCLUSIVE,
     Layout,
@@ -20,6 +18,8 @@ from understudy.controllers.rbg.plan.seekers import (
     seekers_of,
     vacancies,
 )
+from understudy.controllers.rbg.plan.survey import Promise
+from understudy.controllers.shared.areas import Site
 from understudy.controllers.shared.capacity import Demand, Room, gpus
 from understudy.controllers.shared.packing import pack
 from understudy.runtime.cache.store import Index
@@ -28,10 +28,6 @@ _QUICK_LOOK, _SLOW_LOOK, _YOUNG = 2.0, 10.0, 60.0
 """Seconds between looks for room, while an instance is young and afterwards."""
 
 _GATED = Index(Pod, lambda pod: (pod.controller.uid,) if pod.awaits_domain and pod.controller else ())
-_ON_THEIR_WAY = Index(
-    Pod, lambda pod: (True,) if not pod.spec.node_name and pod.metadata.annotations.get(PLANNED_NODE) else ()
-)
-_EXCLUSIVE = Index(Pod, lambda pod: (True,) if labels.GROUP_UNIQUE_HASH in pod.metadata.labels else ())
 
 
 def plan(inputs: Inputs, plan: Plan) -> None:
@@ -46,8 +42,7 @@ def plan(inputs: Inputs, plan: Plan) -> None:
         return
     resting = [each for each in seekers if each.gated and not each.peers and _is_resting(inputs, plan, each)]
     names = {each.instance.name for each in resting}
-    room = _room(inputs)
-    layout = _packed(inputs, plan, room, [each for each in seekers if each.instance.name not in names])
+    site, layout = _packed(inputs, plan, [each for each in seekers if each.instance.name not in names])
 
     seats = {
         s.instance.name: n for b, each in layout.members.items() for s, n in zip(each, b.seats, strict=False)
@@ -61,11 +56,11 @@ def plan(inputs: Inputs, plan: Plan) -> None:
     sizes = {gpus(demand.requests) for batch in layout.members for demand in batch.demands} - {0}
     for seeker in due:
         if seeker.instance.name not in waiting:
-            _release(plan, room, layout, seeker, seats.get(seeker.instance.name), mixed=len(sizes) > 1)
+            _release(plan, site.room, layout, seeker, seats.get(seeker.instance.name), mixed=len(sizes) > 1)
     plan.promises = [] if gang_waits else list(_promises(inputs, plan, layout))
     for seeker in waiting.values():
         _wait(inputs, plan, seeker)
-    crowding.report(inputs, plan, room, layout, homeless)
+    crowding.report(inputs, plan, site, layout, homeless)
 
 
 def _hold_new_pods(inputs: Inputs, plan: Plan) -> None:
@@ -89,28 +84,9 @@ def _is_resting(inputs: Inputs, plan: Plan, seeker: Seeker) -> bool:
     return until > inputs.now
 
 
-def _room(inputs: Inputs) -> Room:
-    """Less what is meant for pods that the scheduler has yet to bind, or that others have yet to send it."""
-    cache = inputs.cache
-    room = Room(cache, (node for node in cache.list(Node) if not node.status.down))
-    for pod in cache.find(_ON_THEIR_WAY, True):
-        if pod.live:
-            room.take(pod.metadata.annotations[PLANNED_NODE], Demand.of(pod.spec))
-    for promise in _others_promises(inputs):
-        room.take(promise.node, promise.demand)
-    return room
-
-
-def _others_promises(inputs: Inputs) -> Iterator[Promise]:
-    for key, promises in inputs.promises.items():
-        for promise in promises if key != inputs.group.key else ():
-            pod = promise.pod and inputs.cache.get(Pod, promise.pod)
-            if promise.pod is None or (pod and pod.awaits_domain):
-                yield promise
-
-
-def _packed(inputs: Inputs, plan: Plan, room: Room, seekers: Sequence[Seeker]) -> Layout:
-    layout = Layout(inputs, plan, room, seekers)
+def _packed(inputs: Inputs, plan: Plan, seekers: Sequence[Seeker]) -> tuple[Site, Layout]:
+    site, areas = inputs.survey.look(inputs.cache)
+    layout = Layout(inputs, plan, site, seekers)
     layout.add_vacancies()
     homeless = [rule for rule, scope in layout.scopes.items() if not scope.homes]
     roles = {role for rule, each in roles_under(inputs).items() if rule in homeless for role in each}
@@ -119,35 +95,21 @@ def _packed(inputs: Inputs, plan: Plan, room: Room, seekers: Sequence[Seeker]) -
     ]
     if old:
         # A new rule's domain is chosen as if its rollout were over, and the old pods' room free.
-        later = _room(inputs)
         for pod in old:
-            later.give_back(pod.spec.node_name, Demand.of(pod.spec))
-        trial = Layout(inputs, plan, later, seekers)
+            site.give_back(pod.spec.node_name, Demand.of(pod.spec))
+        trial = Layout(inputs, plan, site, seekers)
         trial.add_vacancies(replacing=True)
-        _pack(inputs, later, trial)
+        for area in areas:
+            pack(site, trial.units, area)
         for rule in homeless:
             if seat := next((seat for each in trial.scopes[rule].batches for seat in each.seats), None):
-                layout.scopes[rule].homes = _labels(room, seat[0], (rule.pack.required, rule.pack.preferred))
-    _pack(inputs, room, layout)
-    return layout
-
-
-def _pack(inputs: Inputs, room: Room, layout: Layout) -> None:
-    for rule, scope in layout.scopes.items():
-        if rule.rule == EXCLUSIVE and not scope.homes:
-            scope.barred = _others_domains(inputs, room, rule)
-    calm = [name for name, node in room.nodes.items() if not is_draining(node)]
-    pack(room, layout.units, calm)
-    if len(calm) < len(room.nodes):
-        pack(room, layout.units, list(room.nodes))
-
-
-def _others_domains(inputs: Inputs, room: Room, rule: Colocation) -> set[str]:
-    key, own = rule.pack.required, inputs.group.metadata.uid
-    pods = (p for p in inputs.cache.find(_EXCLUSIVE, True) if not (p.controller and p.controller.uid == own))
-    nodes = {promise.node for promise in _others_promises(inputs) if promise.is_exclusive} & room.nodes.keys()
-    taken = {room.domain_of(pod, key) for pod in pods if not (pod.finished or pod.awaits_domain)}
-    return {each for each in (*taken, *(room.nodes[n].metadata.labels.get(key) for n in nodes)) if each}
+                layout.scopes[rule].homes = _labels(
+                    site.room, seat[0], (rule.pack.required, rule.pack.preferred)
+                )
+        site, areas = inputs.survey.look(inputs.cache)
+    for area in areas:
+        pack(site, layout.units, area)
+    return site, layout
 
 
 def _must_wait(seeker: Seeker) -> bool:

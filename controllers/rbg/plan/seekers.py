@@ -11,12 +11,13 @@ from understudy.controllers.api import labels
 from understudy.controllers.api.core import Pod, PodSpec
 from understudy.controllers.api.scheduling import Toleration
 from understudy.controllers.api.topology import Colocation, Pack, Packing, packing_of
-from understudy.controllers.rbg.objects import affinity, gang
+from understudy.controllers.rbg.objects import gang
 from understudy.controllers.rbg.plan.instances import Instance
 from understudy.controllers.rbg.plan.model import Attempts, Inputs, Plan
 from understudy.controllers.rbg.template import topology
 from understudy.controllers.rbg.template.blueprint import Blueprint
 from understudy.controllers.rbg.template.meaning import without_nulls
+from understudy.controllers.shared.areas import Site
 from understudy.controllers.shared.capacity import Demand, Room
 from understudy.controllers.shared.packing import Batch, Scope, Unit, demand_of
 
@@ -119,10 +120,13 @@ def _is_no_member(instance: Instance, plan: Plan) -> bool:
 class Layout:
     """The seekers as batches within scopes, ready to be packed."""
 
-    def __init__(self, inputs: Inputs, plan: Plan, room: Room, seekers: Sequence[Seeker]) -> None:
+    def __init__(self, inputs: Inputs, plan: Plan, site: Site, seekers: Sequence[Seeker]) -> None:
         self._inputs = inputs
         self._plan = plan
-        self._room = room
+        self._site = site
+        self._room = site.room
+        self._favoured: dict[Hashable, frozenset[str]] = {}
+        self._rules = Room(inputs.cache, ())  # it remembers other pods' rules, so it must be fresh
         self._roles = roles_under(inputs)
         self._batches: dict[Hashable, Batch] = {}
         self._imagined: dict[tuple[Blueprint, str], Demand] = {}
@@ -168,7 +172,7 @@ class Layout:
         rank = (
             _EXTRA if is_extra else _FIRST_OF_ROLE if seeker.peers else self._rank(instance.role, rules, _OWN)
         )
-        favourites = self._remembered_nodes(seeker)
+        favourites = self._favourites(seeker)
         alike = (instance.role, packing, *demands, *homes.items(), tried, rank, favourites)
         if batch := self._batches.get(alike):
             batch.count += 1
@@ -178,7 +182,7 @@ class Layout:
                 demands=demands,
                 homes=homes,
                 tried=tried,
-                wants_slack=bool(tried) and any(map(room.unknown_rule, seeker.gated)),
+                wants_slack=bool(tried) and any(map(self._rules.unknown_rule, seeker.gated)),
                 favourites=favourites,
                 rank=rank,
             )
@@ -201,6 +205,7 @@ class Layout:
                     homes=self._homes(rule),
                     tried=self._plan.attempts.get(rule_key(rule), Attempts()).tried,
                     whole=must_start_whole(self._inputs, self._roles.get(rule, set())),
+                    exclusive=rule.rule == EXCLUSIVE,
                     rank=_OWN,
                 )
                 members.append(self.scopes[rule])
@@ -222,18 +227,22 @@ class Layout:
                 homes[key] = max(sorted(counts), key=counts.__getitem__)
         return homes
 
-    def _remembered_nodes(self, seeker: Seeker) -> frozenset[str]:
-        """In-place scheduling asks for the nodes that have the model."""
-        role, history = (
-            self._inputs.group.spec.role(seeker.instance.role),
-            self._inputs.group.status.node_history,
-        )
-        if not history or role is None:
-            return frozenset()
-        components = (
-            (pod.metadata.labels.get(labels.COMPONENT_NAME, ""), pod.key.name) for pod in seeker.gated
-        )
-        return frozenset(n for each in components for n in history.get(affinity.history_key(role, *each), ()))
+    def _favourites(self, seeker: Seeker) -> frozenset[str]:
+        """The nodes that its pods prefer by name or label, such as those that have the model or the image."""
+        preferences = (each for pod in seeker.gated for each in pod.spec.affinity.node_affinity.preferred)
+        terms = frozenset(each.preference.match_expressions for each in preferences)
+        if terms not in self._favoured:
+            everywhere, nodes = self._site.everywhere, self._room.nodes
+            self._favoured[terms] = frozenset(
+                node
+                for term in terms
+                for listing in term
+                if listing.operator == "In"
+                for value in listing.values
+                for node in everywhere.domain(listing.key, value).nodes
+                if all(each.matches(nodes[node].metadata.labels) for each in term)
+            )
+        return self._favoured[terms]
 
     def _imagine(self, blueprint: Blueprint, component: str) -> Demand:
         """What a pod that does not exist will ask for."""

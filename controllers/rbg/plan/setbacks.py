@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from understudy.controllers.api.core import PODS_BY_NODE, Pod
-from understudy.controllers.api.topology import PLANNED_NODE, Colocation, packing_of
+from understudy.controllers.api.topology import PACKING, PLANNED_NODE, Colocation, packing_of
 from understudy.controllers.rbg.objects.domains import is_waiting
 from understudy.controllers.rbg.plan.instances import Instance
 from understudy.controllers.rbg.plan.model import Attempts, Inputs, Plan
@@ -39,7 +39,7 @@ def find(inputs: Inputs, plan: Plan, roles: Collection[RolePlan]) -> dict[Instan
         for key, each in earlier.items()
         if each.retry_at > inputs.now - QUIET_SECONDS
     }
-    packed = [role for role in roles if role.blueprint.packing]
+    packed = [role for role in roles if _is_packed(role)]
     if not packed:
         return {}
     found = {instance: setback for role in packed for instance, setback in _unplaced(role, earlier)}
@@ -62,6 +62,12 @@ def give_back(role: RolePlan, setbacks: Mapping[Instance, Setback]) -> None:
             role.retire(instance)
             message = f"{instance.name} gives up its nodes and will try elsewhere, since {setback.cause}"
             role.plan.warnings.append(Stall("PlacementFailed", message))
+
+
+def _is_packed(role: RolePlan) -> bool:
+    """A rollout that takes the constraint away leaves it on the old instances."""
+    samples = (next(iter(instances)).pods[0] for instances in role.index.by_revision.values())
+    return bool(role.blueprint.packing) or any(PACKING in pod.metadata.annotations for pod in samples)
 
 
 def _unplaced(role: RolePlan, earlier: Mapping[str, Attempts]) -> Iterator[tuple[Instance, Setback]]:

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from understudy.controllers.api import labels, ordinals
+from understudy.controllers.api.labels import DOMAIN, LABEL_KEY
 from understudy.controllers.rbg.problems import Path, Problem, near_miss, quoted
 from understudy.controllers.rbg.template import topology
-from understudy.runtime.schema import DNS_LABEL
 
 NATIVE_WORKLOAD = "workloads.x-k8s.io/v1alpha2/RoleInstanceSet"
 _WORKLOAD_REMEDIES = {
@@ -17,11 +17,6 @@ _WORKLOAD_REMEDIES = {
         "remove this annotation, and read RBG_LWP_* in place of the LWS_* variables"
     ),
 }
-
-_NAME = r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?"
-_DOMAIN = rf"{DNS_LABEL[1:-1]}(\.{DNS_LABEL[1:-1]})*"
-LABEL_KEY = rf"({_DOMAIN}/)?{_NAME}"
-LABEL_VALUE = rf"({_NAME})?"
 
 
 class _Value(NamedTuple):
@@ -35,7 +30,7 @@ def _one_of(*values: str) -> _Value:
 
 _ANY = _Value(r"(?s:.*)", "anything")
 _BOOLEAN = _one_of("true", "false")
-_OBJECT_NAME = _Value(_DOMAIN, "an object's name")
+_OBJECT_NAME = _Value(DOMAIN, "an object's name")
 
 Known = Mapping[str, _Value]
 

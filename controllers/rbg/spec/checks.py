@@ -86,7 +86,7 @@ def _values(given: Mapping[str, str], known: annotations.Known, path: Path) -> I
 
 def _labels(given: Mapping[str, str], path: Path) -> Iterator[Problem]:
     for key, value in given.items():
-        if not re.fullmatch(f"{annotations.LABEL_KEY}={annotations.LABEL_VALUE}", f"{key}={value}", re.ASCII):
+        if not re.fullmatch(f"{labels.LABEL_KEY}={labels.LABEL_VALUE}", f"{key}={value}", re.ASCII):
             remedy = "use up to 63 letters, digits, '-', '_' and '.', with a letter or digit at each end"
             yield Problem((*path, key), "InvalidLabel", f"{quoted(f'{key}: {value}')} is no label", remedy)
 

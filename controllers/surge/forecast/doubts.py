@@ -69,5 +69,5 @@ def _sure_places(room: Room, leaver: Leaver, demand: Demand, rivals: Counter[Dem
     if not (packing := packing_of(leaver.pods[0].metadata.annotations)).required:
         return room.sure_places(demand, rivals, enough)
     step = leaver.demands.count(demand) if packing.instance.required else 1
-    parts = (room.only(nodes) for nodes in domains_for(room, leaver.pods[0]))
+    parts = (room.only(area.nodes) for area in domains_for(room, leaver.pods[0]))
     return sum(part.sure_places(demand, rivals) // step * step for part in parts)
