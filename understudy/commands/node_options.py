@@ -4,9 +4,8 @@ import argparse
 import re
 from typing import Any, NamedTuple
 
-from understudy.controllers.api.labels import HOSTNAME
+from understudy.controllers.api.labels import HOSTNAME, LABEL_KEY, LABEL_VALUE
 from understudy.controllers.api.quantities import parse_quantity
-from understudy.controllers.rbg.spec.annotations import LABEL_KEY, LABEL_VALUE
 from understudy.runtime.errors import SetupError
 
 MOST_NODES = 1000
