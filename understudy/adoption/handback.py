@@ -40,7 +40,14 @@ class Handback:
 def plan_handback(found: Survey, record: Record) -> Handback:
     cache = found.cache
     groups = sorted(cache.list(RoleBasedGroup), key=lambda each: each.key)
-    pods = {pod.key: (pod, entry) for pod, entry in saved(record, Pod)}
+    alive = {group.metadata.uid for group in groups}
+    sets = [each for each in saved(record, RoleInstanceSet) if _owner(each[0]) in alive]
+    alive |= {obj.metadata.uid for obj, _ in sets}
+    instances = [each for each in saved(record, RoleInstance) if _owner(each[0]) in alive]
+    # A pod that was given to an owner that does not come back would be collected.
+    owners = {obj.metadata.uid for obj, _ in instances}
+    pods = {pod.key: (pod, entry) for pod, entry in saved(record, Pod) if _owner(pod) in owners}
+
     returned: list[Step] = []
     doomed: dict[Key, list[Pod]] = {}
     kept = dict.fromkeys((group.key for group in groups), 0)
@@ -56,13 +63,13 @@ def plan_handback(found: Survey, record: Record) -> Handback:
                 returned.append(_give_back(pod, *pods[pod.key]))
                 kept[group.key] += 1
 
-    alive = {group.metadata.uid for group in groups}
-    sets = [each for each in saved(record, RoleInstanceSet) if _owner(each[0]) in alive]
-    alive |= {obj.metadata.uid for obj, _ in sets}
     # An instance with no pods would start some, only for its set to scale it in or update it.
-    running = {(pod.key.namespace, _instance(pod)) for pod in cache.list(Pod) if not pod.deleting}
-    running -= {(pod.key.namespace, _instance(pod)) for each in doomed.values() for pod in each}
-    instances = [e for e in saved(record, RoleInstance) if _owner(e[0]) in alive and e[0].key in running]
+    running = {pod.key for pod in cache.list(Pod) if not pod.deleting}
+    running -= {pod.key for each in doomed.values() for pod in each}
+    with_pods = {_owner(pod) for pod, _ in pods.values() if pod.key in running}
+    instances = [
+        e for e in instances if e[0].metadata.uid in with_pods or e[0].metadata.uid in found.documents
+    ]
     alive |= {obj.metadata.uid for obj, _ in instances}
     revisions = [each for each in saved(record, ControllerRevision) if _owner(each[0]) in alive]
     theirs = {obj.key for obj, _ in revisions}
@@ -197,8 +204,7 @@ def _statuses(found: Survey, record: Record, recreated: list[tuple[Object, Entry
             yield Step(Verb.STATUS, obj, {"status": status | {"observedGeneration": observed}})
     for kind in WITH_WEBHOOKS:
         for obj in found.cache.list(kind):
-            # Nothing would ever change our other conditions again.
-            # Upstream's schema requires a message.
+            # Nothing would ever change our other conditions again, and upstream's schema wants a message.
             ready = [
                 {"message": ""} | msgspec.to_builtins(e) for e in obj.status.conditions if e.type == READY
             ]

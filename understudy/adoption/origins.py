@@ -71,6 +71,12 @@ class Origins:
         """Raises `Unknown`."""
         if upstream.UPDATE_GRACE in pod.metadata.annotations:
             raise Unknown("is in the grace period of an update in place")
+        try:
+            return self._of(pod, instance, role)
+        except (KeyError, msgspec.ValidationError):
+            raise Unknown("has a stored template that does not fit its instance") from None
+
+    def _of(self, pod: Pod, instance: RoleInstance, role: RoleInstanceSet) -> Blueprint:
         name = role.metadata.labels.get(labels.ROLE_NAME, "")
         if instance.has_updated(pod) and role.has_updated(instance):
             if role.metadata.uid not in self._of_set:

@@ -66,6 +66,18 @@ async def test_changed_instances_are_restarted_only_on_request(site, fake):
     assert "engine:2" in str(fake.get(GROUPS, "demo")["spec"])
 
 
+async def test_the_pods_of_a_group_that_was_made_anew_are_not_left_to_the_collector(site, fake):
+    await site.theirs.add(manifest(role()))
+    await site.adopt()
+    await site.run_operator()
+    fake.delete(GROUPS, "demo", propagationPolicy="Orphan")
+    await fake.advance(10)
+    fake.create(manifest(role()))
+    await fake.advance(10)
+    await site.operator.kill()
+    assert "pass --restart-changed" in await site.refusal(site.undo())
+
+
 async def test_a_file_of_another_cluster_is_refused(site, fake):
     await site.theirs.add(manifest(role()))
     await site.adopt()

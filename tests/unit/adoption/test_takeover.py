@@ -227,6 +227,11 @@ def _grace(fake):
     fake.patch("pods", "demo-web-0", {"metadata": {"annotations": {upstream.UPDATE_GRACE: "{}"}}})
 
 
+def _other_pattern(fake):
+    found = {upstream.ROLE_TYPE: "LeaderWorkerSet", labels.REVISION: "earlier"}
+    fake.patch("roleinstances", "demo-web-0", {"metadata": {"labels": found}})
+
+
 def _old_service(fake):
     service = fake.get("services", "s-demo-web")
     kept = {key: service["metadata"][key] for key in ("labels", "ownerReferences")}
@@ -245,6 +250,7 @@ def _old_service(fake):
             'it would stall at spec.roles[0].dependencies[0]: there is no role "nobody"',
         ),
         (_grace, "pod demo-web-0 is in the grace period"),
+        (_other_pattern, "has a stored template that does not fit"),
         (_old_service, "Service demo-web has the name of an older release"),
         (
             lambda fake: fake.patch("services", "s-demo-web", {"spec": {"ports": [{"port": 80}]}}),
