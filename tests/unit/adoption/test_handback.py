@@ -139,11 +139,11 @@ async def test_a_takeover_that_was_killed_can_be_finished_and_then_undone(site, 
 
 async def test_a_takeover_that_was_killed_can_be_undone_by_runs_that_are_killed_too(site, fake):
     before, running = await small_canary(site)
-    for writes in range(1, WRITES):
+    for writes in range(1, WRITES - 1):  # the CRD of Surges stays after the first
         site.file.unlink(missing_ok=True)
         assert await is_killed(site, site.adopt, writes)
         # Each run repeats the writes that are harmless to repeat, and gets one further.
-        for allowed in range(100) if writes == WRITES - 1 else [100]:
+        for allowed in range(100) if writes == WRITES - 2 else [100]:
             if not await is_killed(site, site.undo, allowed):
                 break
         assert as_upstream_sees(fake) == before and site.running() == running

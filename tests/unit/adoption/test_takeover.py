@@ -57,7 +57,8 @@ async def test_no_pod_restarts_and_all_goes_with_its_group(site, fake):
     fake.forget_requests()
     await site.run_operator()
     assert site.running() == before and all(map(is_serving, site.pods().values()))
-    assert not [call for call in fake.writes("pods") if "dryRun" not in call.request.params]
+    written = [call.name for call in fake.writes("pods") if "dryRun" not in call.request.params]
+    assert written == ["fleet-0-engine-0-0"]  # it is labelled as the pod that stands for its group in the set
     assert all(group.status.is_true("Ready") for group in fake.list(RoleBasedGroup))
     assert site.pods()["canary-engine-0-1"]["metadata"]["labels"][labels.INSTANCE_INDEX] == "0"
     assert "Nothing to adopt" in await site.adopt()
