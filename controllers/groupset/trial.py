@@ -39,7 +39,9 @@ def trial_of(groupset: RoleBasedGroupSet, members: Mapping[int, Member]) -> Tria
         if not (member.current and member.stored):
             continue
         stall = stall_of(member.stored)
-        failed |= stall is not None and stall.reason == "ProgressDeadlineExceeded"
+        failed |= (
+            stall is not None and stall.reason == "ProgressDeadlineExceeded" and _is_unproven(member.stored)
+        )
         # A group with no instances proves nothing, and one that has refused the template has lost nothing.
         if member.settled or (stall and index >= groupset.spec.replicas and _is_intact(member.stored)):
             indexes.discard(index)
@@ -75,6 +77,12 @@ def _was_emptied_on_trial(group: RoleBasedGroup) -> bool:
     """The template has cost it an instance, and an autoscaler has then taken it to zero."""
     sized = {role.name for role in group.spec.roles if role.replicas}
     return any(role.trial and role.name in sized for role in group.status.role_statuses)
+
+
+def _is_unproven(group: RoleBasedGroup) -> bool:
+    """Otherwise the template works, and something that may pass holds the group up, such as a lost node."""
+    roles = (role for role in group.status.role_statuses if role.desired_replicas)
+    return any(role.revision not in (role.stable_revision, *role.served_revisions) for role in roles)
 
 
 def _is_intact(group: RoleBasedGroup) -> bool:

@@ -496,3 +496,25 @@ def test_a_pause_that_opens_the_gates_again_leaves_a_sets_batch_unspent():
 
 def test_a_restart_lets_an_update_in_place_open_its_gates_first():
     passes({"do": "release", "to": {"worker_image": "2"}}, {"do": "restart"}, roles={"a": {"size": 2}})
+
+
+def test_a_pause_brings_no_instance_back_on_a_bad_release_whose_batch_is_full():
+    passes(
+        {"do": "bad_release", "roles": "a"},
+        {"do": "delete_pod", "then_wait": 0.1},
+        {"do": "delete_pod", "then_wait": 1},
+        {"do": "hold"},
+        roles={"a": {}},
+    )
+
+
+def test_a_sets_extra_group_that_a_lost_node_holds_up_outlasts_its_deadline():
+    passes(
+        {"do": "release", "roles": "a"},
+        {"do": "reboot_node", "node": 1, "seconds": 70},
+        {"do": "resize_set"},
+        deadline=60,
+        groups=3,
+        roles={"a": {}},
+        linger=130,
+    )

@@ -105,6 +105,12 @@ class Rollout:
         if role.blueprint_of(had) is None:
             had = ""  # someone has edited its pods' label
         if held or role.stays_old:
+            if (
+                had == role.revision
+                and had not in self.trial.served
+                and self.room(for_a_returning_one=True) <= 0
+            ):
+                had = ""  # another has taken its place in the batch
             stable = "" if role.kept - {role.revision} else role.previous.stable_revision
             oldest = (each.revision or role.revision for each in self.old)
             return had or stable or self.fallback or min(oldest, default=role.revision)
