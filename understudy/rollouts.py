@@ -62,6 +62,8 @@ def standing(target: Target) -> tuple[State, str]:
     paused = ", and paused" if controls.is_paused(target) else ""
     if not isinstance(status, GroupStatus):
         counts = f"{ready.message}, {status.updated_replicas} updated"
+        if rolling and rolling.reason == "Partitioned":
+            return State.DONE, f"{name} is ready{paused}: {counts}; {rolling.message}"
         return State.DONE, f"{name} is {'ready' if paused else 'rolled out'}{paused}: {counts}"
     if rolling and rolling.status == "True" and rolling.reason != "Updating":
         updated = ", ".join(

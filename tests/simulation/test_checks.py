@@ -248,6 +248,7 @@ CASES = {
         misreading("/excluded-ordinals", "/other"),
     ),
     "ordinals-not-listed": (story({"do": "exclude"}, a={"replicas": 3}), listing_every_ordinal),
+    "5-draft-untold": (story({"do": "toggle_draft"}), misreading('"lifecycle"', '"other"')),
     "canary-grows": (CANARY, starting_only_new_instances),
     "canary-resized": (CANARY, reading_the_partition_anew),
     "canary-forgotten": (

@@ -56,6 +56,8 @@ class Role:
     peers: str = ""
     """For a matched role: a digest of all the roles' releases, since a change to any replaces its pods."""
     adapter: bool = False
+    drafted: bool = False
+    """It has a field of one of upstream's drafts."""
     excluded: str = ""
     """The value of `excluded-ordinals`."""
     pack: str = ""
@@ -83,6 +85,7 @@ class Role:
             partition=0,
             paused=False,
             mistake="",
+            drafted=False,
         )
 
 
@@ -228,6 +231,7 @@ def _role(name, role, roles):
         "podManagementPolicy": "OrderedReady" if role.ordered else "Parallel",
         "scalingAdapter": {"enable": role.adapter},
         **({"instanceTopologyConstraint": {"pack": {role.pack: RACK}}} if role.pack else {}),
+        **({"lifecycle": {"preDelete": {}}} if role.drafted else {}),
         **_pattern(role),
     }
 

@@ -126,7 +126,8 @@ def _names_to_come(inputs: Inputs, plan: Plan) -> Iterator[tuple[str, str]]:
     """The instances and pods of the stateful roles that wait to start."""
     for status in plan.roles:
         blueprint = inputs.accepted.resolved.blueprints[status.name]
-        for ordinal in range(status.desired_replicas) if blueprint.stateful and not status.started else ():
+        own = inputs.accepted.numberings[status.name].first(status.desired_replicas)
+        for ordinal in own if blueprint.stateful and not status.started else ():
             instance = names.instance(inputs.group.metadata.name, status.name, ordinal)
             yield from ((instance, instance + slot.suffix) for slot in blueprint.slots)
 

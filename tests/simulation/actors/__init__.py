@@ -3,6 +3,7 @@
 from tests.simulation.actors import (
     api_faults,
     autoscaler,
+    drafts,
     drainers,
     evictors,
     failures,
@@ -25,6 +26,7 @@ __all__ = [
     "Stage",
     "api_faults",
     "autoscaler",
+    "drafts",
     "drainers",
     "evictors",
     "failures",

@@ -2,6 +2,7 @@
 
 from tests.simulation.checks.availability import Availability
 from tests.simulation.checks.canaries import Canaries
+from tests.simulation.checks.drafts import Drafts
 from tests.simulation.checks.exclusions import Exclusions
 from tests.simulation.checks.hangs import Hangs
 from tests.simulation.checks.healing import Healing
@@ -31,6 +32,7 @@ CHECKS = (
     Load,
     Sets,
     SetRollouts,
+    Drafts,
     Pacing,
     Order,
     Stops,

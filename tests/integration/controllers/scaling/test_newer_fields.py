@@ -8,6 +8,7 @@ from tests.support.scaling import ADAPTERS, AUTOSCALED, GROUPS, SETS, groupset
 from tests.support.scenarios import scenarios
 from tests.support.specs import manifest, standalone
 from understudy.controllers.api import labels
+from understudy.controllers.api.surge import OPT_IN
 
 scenario = scenarios()
 PROFILES = "clusterengineruntimeprofiles"
@@ -78,6 +79,21 @@ async def test_an_autoscaler_takes_the_excluded_instance_and_keeps_the_canary(te
     assert "demo-web-1." not in (await tenant.get("configmaps", "demo"))["data"]["config.yaml"]
     await scale(2, {0: 1, 2: 2})
     assert uids(await tenant.list("pods")).items() <= before.items()
+
+
+@scenario
+async def test_a_drain_gets_its_spare_under_an_ordinal_that_is_not_excluded(new_tenant):
+    tenant = await new_tenant(nodes=1)
+    role = standalone(annotations={labels.EXCLUDED_ORDINALS: "0,2-4"})
+    await apply_unchecked(tenant, manifest(role, annotations={OPT_IN: "enabled"}))
+    await tenant.wait_pods(1)
+    await eventually(lambda: tenant.list("poddisruptionbudgets"), "the group's disruption budget")
+    await tenant.add_node()
+    async with tenant.record() as pods:
+        await tenant.cordon(tenant.nodes[0])
+        await tenant.kubectl("drain", tenant.nodes[0], "--timeout=90s")
+        await wait_images(tenant, {"demo-web-1": "engine:1"})
+    assert set(pods.created()) == {"demo-web-1", "demo-web-5"} and pods.fewest_ready() == 1
 
 
 @scenario

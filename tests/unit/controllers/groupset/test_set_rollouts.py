@@ -9,6 +9,8 @@ from tests.support.specs import standalone
 from tests.unit.controllers.groupset.test_sets import edit, images, most_down, running, start, status, web
 from understudy.controllers.api import controls, labels
 from understudy.controllers.api.group import RoleBasedGroup
+from understudy.controllers.api.groupset import RoleBasedGroupSet
+from understudy.rollouts import State, standing
 
 BLUE_GREEN = {"maxSurge": "100%", "maxUnavailable": 0}
 TYPES = ("InPlaceUpdate", "Recreate")
@@ -95,6 +97,11 @@ async def test_a_partition_holds_its_groups_even_if_all_are_lost(fake, partition
     await fake.advance(60)
     assert status(fake).is_true("Ready")
     assert status(fake).condition("RollingUpdateInProgress").reason == "Partitioned"
+    assert standing(fake.get(RoleBasedGroupSet, "fleet")) == (
+        State.DONE,
+        "fleet is ready: 3 of 3 groups are ready, 1 updated; "
+        "the partition keeps an old template in 2 of the groups",
+    )
 
     await operator.kill()
     for name in fake.names(GROUPS):
