@@ -38,6 +38,27 @@ def test_an_update_goes_on_with_the_unready_instance_whose_worker_it_has_deleted
     )
 
 
+def test_an_undo_replaces_a_bad_instance_while_the_only_good_one_awaits_its_rebuild():
+    passes(
+        {"do": "spot_notice", "node": 2, "room": 4, "then_wait": 1},
+        {"do": "release", "roles": "a", "to": {"size": 3}, "then_wait": 45},
+        {"do": "spot_notice", "room": 4, "then_wait": 0},
+        {"do": "bad_release", "roles": "a", "to": {"worker_image": "never-ready"}, "then_wait": 0.1},
+        {"do": "limit_pods", "room": -2, "seconds": 70, "then_wait": 12},
+        {"do": "delete_pod", "instance": 2, "pod": 1, "then_wait": 2},
+        {"do": "delete_pod", "instance": 1, "pod": 2, "then_wait": 0.1},
+        {"do": "limit_pods", "room": 0, "seconds": 150},
+        {"do": "crash", "sidecar": True, "instance": "all", "pod": 2, "then_wait": 2},
+        roles={
+            "a": {"size": 2, "components": "parallel", "stateless": True, "update": "RecreatePod"},
+            "b": {"replicas": 1, "unavailable": 0, "surge": 2},
+        },
+        policy={"scheduling": {"gang": {"minReplicas": {"a": 1, "b": 1}}}},
+        world={"gpus": 1, "webhook": True},
+        opted_in=True,
+    )
+
+
 def test_a_quota_is_not_blamed_for_pods_that_only_wait_for_their_gang():
     passes(
         {"do": "limit_pods", "room": -4},

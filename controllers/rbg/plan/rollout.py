@@ -177,9 +177,13 @@ class Rollout:
         return has_room and self.trial.may_take(instance) and not is_needed
 
     def _is_abandoned(self, instance: Instance) -> bool:
-        """It is left from a bad matched release, whose other roles stay for its sake. It comes back old."""
-        is_in_use = instance.revision in (*self.trial.served, *self._role.kept, self.fallback)
-        return bool(self._role.kept and self.fallback) and not is_in_use and not instance.can_serve
+        """It is left from a bad release that was undone, or from a matched one whose other roles stay for its
+        sake. It comes back on a revision that has served.
+        """
+        role = self._role
+        is_in_use = instance.revision in (*self.trial.served, *role.kept, self.fallback)
+        is_left = bool(role.kept) or role.revision in self.trial.served
+        return is_left and bool(self.fallback) and not is_in_use and not instance.can_serve
 
     def _would_come_back_old(self, instance: Instance) -> bool:
         """It was started in this rollout, beside a place whose refused new pods still claim the room."""
