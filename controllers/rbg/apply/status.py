@@ -121,7 +121,8 @@ def _decisions(status: GroupStatus) -> object:
         (role.name, role.revision, role.desired_replicas, role.skipped_ordinals, role.canary)
         for role in status.role_statuses
     ]
-    return status.observed_generation, status.observed_switches, status.spare_refusals, roles
+    quarantined = [record.name for record in status.instances if record.quarantine]
+    return status.observed_generation, status.observed_switches, status.spare_refusals, roles, quarantined
 
 
 def _adds_to(stored: InstanceRecord | None, wanted: InstanceRecord) -> bool:
@@ -136,7 +137,6 @@ def _shows_progress(stored: GroupStatus, report: Report) -> bool:
         or (stored.role_statuses, stored.ready_instances) != (wanted.role_statuses, wanted.ready_instances)
         or (stored.state, stored.last_failures) != (wanted.state, wanted.last_failures)
         or any(
-            record.revision or record.hung or record.quarantine
-            for record in set(stored.instances).difference(wanted.instances)
+            record.revision or record.hung for record in set(stored.instances).difference(wanted.instances)
         )
     )

@@ -101,7 +101,9 @@ async def break_a_role(new_tenant, server):
 
 
 async def check_firing(server, namespace):
-    (alert,) = (each for each in (await server.get("alerts"))["alerts"] if each["state"] == "firing")
+    firing = [each for each in (await server.get("alerts"))["alerts"] if each["state"] == "firing"]
+    assert len(firing) == 1, firing
+    (alert,) = firing
     named = {"alertname": "UnderstudyRoleDown", "namespace": namespace, "group": GROUP, "role": "prefill"}
     assert alert["labels"] == named | {"severity": "critical"}
     assert alert["annotations"]["summary"] == f"Role prefill of {namespace}/{GROUP} has no ready instance."

@@ -61,6 +61,16 @@ REFUSED_LATER = [
         f'{IN_SET}.metadata.annotations["{labels.GANG}"]',
         '"true" or "false"',
     ),
+    (
+        manifest(standalone(), annotations={"understudy.dev/keep-failed": "1d"}),
+        'metadata.annotations["understudy.dev/keep-failed"]',
+        "not a duration",
+    ),
+    (
+        manifest(standalone(annotations={"understudy.dev/unready-deadline": "300"})),
+        'spec.roles[0].annotations["understudy.dev/unready-deadline"]',
+        "not a duration",
+    ),
     (PROFILE, "spec.containers[0].imag", 'did you mean "image"?'),
     (
         warmup(targetNodes={"nodeNames": ["n"], **action("x", volumes=[{"name": "v", "emptydir": {}}])}),
