@@ -108,6 +108,7 @@ class Exclusions(Check):
         pattern = rf"address: {role.group.name}-{role.name}-(\d+)"
         listed = set(map(int, re.findall(pattern, file.body["data"]["config.yaml"])))
         running = {each.ordinal for each in role.instances.values() if each.live} - {None}
-        if listed != running:
-            message = f"the discovery file lists {sorted(listed)}, and {sorted(running)} run"
+        # One of the role's own is listed also while a spare stands in for it.
+        if listed != (wanted := running | self._possible[role].stored):
+            message = f"the discovery file lists {sorted(listed)}, and should list {sorted(wanted)}"
             yield Doubt("ordinals-not-listed", role.title, message, MOMENT, self.judge.refusals.excuse())
