@@ -56,22 +56,27 @@ def test_a_mistake_is_found_in_its_place(validator, document, place):
     assert faults(validator, document) == [place]
 
 
-def test_nothing_is_left_free_form():
-    for crd in definitions():
-        assert "preserve-unknown-fields" not in json.dumps(whole_schema(crd)), "name it in whole_schemas.py"
-
-
-def undescribed(schema, path):
+def fields(schema, path=""):
     for keyword in schema.keys() & {"items", "additionalProperties"}:
-        yield from undescribed(schema[keyword], path)
+        yield from fields(schema[keyword], path)
     for name, field in schema.get("properties", {}).items():
-        if "description" not in field:
-            yield f"{path}.{name}"
-        yield from undescribed(field, f"{path}.{name}")
+        yield f"{path}.{name}", field
+        yield from fields(field, f"{path}.{name}")
+
+
+def test_only_the_drafts_that_we_accept_and_ignore_are_left_free_form():
+    free_form = {
+        path.rpartition(".")[2]
+        for crd in definitions()
+        for path, field in fields(whole_schema(crd))
+        if "x-kubernetes-preserve-unknown-fields" in field.get("items", field)
+    }
+    assert free_form == {"lifecycle", "targetContainers", "containerPatches"}, "name it in whole_schemas.py"
 
 
 @pytest.mark.parametrize("crd", definitions(), ids=lambda crd: crd["spec"]["names"]["kind"])
 def test_every_field_has_a_description(crd):
     schema = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+    undescribed = {path for path, field in fields(schema) if "description" not in field}
     # The API server describes these itself, and allows no description of metadata.
-    assert set(undescribed(schema, "")) == {".apiVersion", ".kind", ".metadata"}
+    assert undescribed == {".apiVersion", ".kind", ".metadata"}
