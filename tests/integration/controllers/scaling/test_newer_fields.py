@@ -111,6 +111,9 @@ async def test_blue_green_keeps_full_capacity_and_contains_a_bad_release(new_ten
     assert "autoscale the set instead" in refusal
     await release("engine:1")
     before = uids(await tenant.wait_pods(2))
+    # As an earlier release left them.
+    await tenant.kubectl("label", "pods", "--all", f"{labels.SET_LEAD}-")
+    assert uids(await tenant.wait_pods(2, labels.SET_LEAD)) == before
     async with tenant.record() as pods:
         await release("never-ready")
 
