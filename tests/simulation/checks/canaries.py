@@ -21,6 +21,8 @@ class Canaries(Check):
     def _group_changed(self, old, new):
         if not (old and new) or (before := _statuses(old)) == (after := _statuses(new)):
             return
+        if any("suspension" in each and not each.get("started") for each in after.values()):
+            return  # an edit is read once the role runs again
         uid, edits = new.meta["uid"], (new.body["status"].get("observedGeneration"), self._policy_edits)
         was_edited, self._edits_seen[uid] = self._edits_seen.get(uid) != edits, edits
         for name, status in after.items():

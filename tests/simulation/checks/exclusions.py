@@ -27,7 +27,7 @@ class _Possible:
 
     def __init__(self, role, judge):
         self._role, self._judge = role, judge
-        self.stored = frozenset(range(role.status.get("desiredReplicas", 0)))
+        self.stored = frozenset(range(_size_in(role.status)))
         self.sets = {self.stored}
         self._asked = set()
         self._changed_at = role.group.cluster.now
@@ -37,9 +37,9 @@ class _Possible:
         self._settle()
         now, status = self._role.group.cluster.now, self._role.status
         gaps = ordinals_in(status.get("skippedOrdinals", ""))
-        given = frozenset(
-            [each for each in _ORDINALS if each not in gaps][: status.get("desiredReplicas", 0)]
-        )
+        given = frozenset([each for each in _ORDINALS if each not in gaps][: _size_in(status)])
+        if "suspension" in status:
+            sizes = sizes | {status["suspension"]["replicas"]}
         asked = {(size, excluded) for size in sizes}
         # A role that is added again starts afresh.
         starts = self.sets | ({frozenset()} if not status.get("revision") else set())
@@ -63,6 +63,12 @@ class _Possible:
         return {_rank(ordinal, own, excluded) for own in self.sets for _, excluded in self._asked} or {
             ordinal
         }
+
+
+def _size_in(status):
+    """A suspended role keeps its ordinals."""
+    suspension = status.get("suspension", {"resumedAt": True})
+    return status.get("desiredReplicas", 0) if "resumedAt" in suspension else suspension["replicas"]
 
 
 def _rank(ordinal, own, excluded):

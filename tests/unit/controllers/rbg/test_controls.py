@@ -125,6 +125,15 @@ async def test_a_group_that_is_edited_while_suspended_starts_only_the_new_revisi
     assert harness.images() == ["engine:2"] * 4
 
 
+async def test_a_role_comes_back_under_its_own_names_though_it_was_resized_meanwhile(harness):
+    await harness.apply(role(replicas=2, annotations={labels.EXCLUDED_ORDINALS: "1"}))
+    await annotate(harness, SUSPENDED, "true")
+    for replicas in (0, 2):
+        await harness.apply(role(replicas=replicas))
+    await annotate(harness, SUSPENDED, None)
+    assert sorted(harness.pods) == ["demo-engine-0", "demo-engine-2"]
+
+
 async def test_a_mistake_made_while_suspended_is_refused_and_the_sizes_survive_it(harness):
     await harness.apply(role(replicas=3))
     await annotate(harness, SUSPENDED, "true")
