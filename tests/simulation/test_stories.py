@@ -539,3 +539,7 @@ def test_a_sets_extra_group_that_a_lost_node_holds_up_outlasts_its_deadline():
         roles={"a": {}},
         linger=130,
     )
+
+
+def test_a_restart_follows_a_rollout_that_changed_only_labels():
+    passes({"do": "pause"}, {"do": "release", "to": {"label": 1}}, {"do": "restart"}, roles={"a": {}})

@@ -97,6 +97,7 @@ def plan_pods(inputs: Inputs, drains: Sequence[Drain], unsupported: Mapping[str,
         if pull := pulls.get(role.name):
             prepull.conclude(role, pull, has_pending=bool(layout.rollout.pending))
         progress.report(role, layout.rollout)
+        renewal.wake_after_rollout(role)
 
     for name in filter(blockers.get, roles):
         _report_waiting(inputs, plan, previous[name], blockers[name])

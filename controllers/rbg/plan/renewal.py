@@ -62,6 +62,12 @@ def advance(role: RolePlan, rollout: Rollout) -> None:
         _check_deadline(role, due)
 
 
+def wake_after_rollout(role: RolePlan) -> None:
+    """Comes after the role's status. A rollout may end with no pod's change to bring on another pass."""
+    if _is_rolling(role) and not role.plan.roles[-1].rolling and _due(role, role.index.everyone):
+        role.plan.wake_by(role.now)
+
+
 def mark_new_pods(inputs: Inputs, plan: Plan) -> None:
     if plan.creates and (restarts := controls.restarts_of(inputs.group)):
         mark = {controls.RESTARTED_FOR: controls.format_time(max(restarts.values()))}
