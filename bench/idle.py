@@ -9,10 +9,10 @@ from bench.census import Census, census
 from bench.groups import KIND
 from bench.options import Figures, Options
 from bench.rig import Rig, read_crds, rig
+from understudy.controllers.api.controls import PRE_PULL
 from understudy.controllers.api.crds import definitions
 from understudy.controllers.api.group import API_VERSION
 from understudy.controllers.api.labels import INSTANCE_NAME
-from understudy.controllers.api.warmup import PRE_PULL
 from understudy.runtime.objects import Json
 from understudy.runtime.testing.pods import is_ready
 from understudy.runtime.testing.recorder import is_serving

@@ -49,7 +49,7 @@ async def restart(client: Client, target: Target, part: Part) -> None:
     scope = "/".join(filter(None, (part.role, part.instance)))
     for attempt in range(1, _ATTEMPTS + 1):
         # Whatever this machine's clock says, a request must be later than those that pods are marked with.
-        earlier = [time for each in (holder, *groups) for time in controls.restarts_of(each).values()]
+        earlier = filter(None, map(controls.latest_restart, (holder, *groups)))
         second = timedelta(seconds=1)
         now = max([datetime.now(UTC).replace(microsecond=0), *(time + second for time in earlier)])
         text = with_restart(holder.metadata.annotations.get(controls.RESTART, ""), scope, now)

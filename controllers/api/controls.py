@@ -1,4 +1,4 @@
-"""The annotations by which a person pauses, suspends or restarts a group or a set.
+"""The annotations by which a person pauses, suspends or restarts a group or a set, or has it pre-pull.
 
 They are no part of the spec, so whoever applies the manifest neither reverts them nor conflicts with them,
 and none of them enters a revision's hash.
@@ -20,6 +20,11 @@ RESTART = OWN_PREFIX + "restart"
 SET_RESTART = OWN_PREFIX + "set-restart"
 """On a set's group: the set's `RESTART`, from when that group's turn came."""
 ALL = (PAUSED, SUSPENDED, RESTART, SET_RESTART)
+SET_RESTART_ASKED = OWN_PREFIX + "set-restart-asked"
+"""On a set's group, without waiting for its turn: the latest time in the set's `RESTART`, for new pods."""
+
+PRE_PULL = OWN_PREFIX + "pre-pull"
+"""On a group: with `"true"`, a rollout begins only once warmups have pulled its new images."""
 
 RESTARTED_FOR = OWN_PREFIX + "restarted-for"
 """On a pod: the latest of those times when it was created. They are never compared with a clock."""
@@ -50,13 +55,23 @@ def for_members(groupset: Object, template: Mapping[str, str]) -> dict[str, str]
     own = of(groupset)
     annotations = {key: value for key, value in {**template, **own}.items() if key != RESTART}
     restarts = ",".join(filter(None, (template.get(RESTART), own.get(RESTART))))
-    return annotations | {SET_RESTART: restarts} if restarts else annotations
+    if restarts:
+        annotations[SET_RESTART] = restarts
+    if times := parse_restarts(restarts):
+        annotations[SET_RESTART_ASKED] = format_time(max(times.values()))
+    return annotations
 
 
 def restarts_of(obj: Object) -> Restarts:
     """Its own and its set's. An annotation that cannot be read asks for nothing."""
     texts = (obj.metadata.annotations.get(key, "") for key in (RESTART, SET_RESTART))
     return parse_restarts(",".join(filter(parse_restarts, texts))) or {}
+
+
+def latest_restart(obj: Object) -> datetime | None:
+    """What new pods are marked with. It includes a request that has yet to get its turn."""
+    coming = parse_restarts(obj.metadata.annotations.get(SET_RESTART_ASKED, "")) or {}
+    return max((*restarts_of(obj).values(), *coming.values()), default=None)
 
 
 @lru_cache(maxsize=1024)
@@ -89,7 +104,7 @@ def format_time(time: datetime) -> str:
 def mistakes(annotations: Mapping[str, str]) -> dict[str, str]:
     """What is wrong with each of these annotations that cannot be read, and so has no effect."""
     found = {}
-    for key in (PAUSED, SUSPENDED):
+    for key in (PAUSED, SUSPENDED, PRE_PULL):
         if annotations.get(key, "") not in ("true", "false", ""):
             found[key] = 'use "true" or "false"'
     for key in (RESTART, SET_RESTART):

@@ -11,6 +11,8 @@ def parse_duration(text: str) -> timedelta:
     match = _DURATION.fullmatch(text.strip())
     hours, minutes, seconds = (int(part or 0) for part in match.groups()) if match else (0, 0, 0)
     if not (hours or minutes or seconds):
+        if match and match.lastindex:
+            raise ValueError(f"{text[:40]!r} is too short: the least is 1s")
         raise ValueError(f"{text[:40]!r} is not a duration such as 90s, 45m or 1h30m")
     return timedelta(hours=hours, minutes=minutes, seconds=seconds)
 

@@ -43,6 +43,17 @@ class Progress(Model, frozen=True):
     """False for a role's first start."""
 
 
+class RestartProgress(Model, frozen=True):
+    """How far a role has come with `rollout restart`. Present until its last new instance is ready."""
+
+    due: int
+    """Instances that are older than the request."""
+    ready: int
+    """The most new instances that were ready since that number changed."""
+    since: datetime
+    """When either number last changed. The progress deadline counts from here."""
+
+
 class Trial(Model, frozen=True):
     """What a revision that has not served yet has cost the role so far."""
 
@@ -105,6 +116,7 @@ class RoleStatus(Model, frozen=True):
     started: bool = False
     """The role's dependencies were ready once, and no longer hold it."""
     progress: Progress | None = None
+    restart: RestartProgress | None = None
     skipped_ordinals: str = ""
     """The gaps that excluded ordinals have left among the role's instances, such as 1,8-10."""
     canary: Canary | None = None

@@ -6,14 +6,11 @@ from typing import Annotated, ClassVar, Literal
 from msgspec import Meta
 
 from understudy.controllers.api.group import API_VERSION, MAX_ROLES
-from understudy.controllers.api.labels import OWN_PREFIX
 from understudy.runtime.objects import Json, Model, Object, Resource, Status
 from understudy.runtime.schema import Count, Positive, Rule, Text
 
 COMPLETED = "Completed"
 FAILED = "Failed"
-PRE_PULL = OWN_PREFIX + "pre-pull"
-"""On a group: with `"true"`, a rollout begins only once warmups have pulled its new images."""
 
 # A waiting container's reasons.
 PULL_IS_RETRIED = ("ErrImagePull", "ImagePullBackOff")

@@ -43,11 +43,11 @@ class Member(NamedTuple):
 
     @property
     def control_changes(self) -> dict[str, str | None]:
-        """What waits for no turn: pausing and suspending, their ends, and calling off a restart."""
+        """What waits for no turn: pausing and suspending, their ends, and news of a restart or its end."""
         if self.stored is None or self.stored.deleting:
             return {}
         has, wanted = self.stored.metadata.annotations, self.wanted.metadata.annotations
-        keys = [controls.PAUSED, controls.SUSPENDED]
+        keys = [controls.PAUSED, controls.SUSPENDED, controls.SET_RESTART_ASKED]
         keys += [] if controls.SET_RESTART in wanted else [controls.SET_RESTART]
         return {key: wanted.get(key) for key in keys if has.get(key) != wanted.get(key)}
 

@@ -7,11 +7,11 @@ from tests.simulation.world.cluster import GROUPS, POLICIES, SETS
 from tests.simulation.world.nodes import GPU, UNREACHABLE
 from tests.support.racks import BLOCK, RACK
 from understudy.controllers.api import controls, labels
+from understudy.controllers.api.controls import PRE_PULL
 from understudy.controllers.api.digests import digest
 from understudy.controllers.api.group import API_VERSION
 from understudy.controllers.api.group_status import KEEP_FAILED, PROGRESS_DEADLINE, UNREADY_DEADLINE
 from understudy.controllers.api.surge import OPT_IN
-from understudy.controllers.api.warmup import PRE_PULL
 
 NAME = "g"
 MOST_GROUPS = 6

@@ -46,6 +46,7 @@ def plan_pods(inputs: Inputs, drains: Sequence[Drain], unsupported: Mapping[str,
     }
     previous = suspension.as_remembered(inputs, previous)
     if controls.is_suspended(group):
+        prepull.plan_pulls(inputs, plan, {})  # with no role to pull for, every warmup goes
         return suspension.stop_in_order(inputs, plan, previous)
     blockers = _blockers(roles, previous, inputs, unsupported)
     started = [name for name in roles if not blockers[name]]

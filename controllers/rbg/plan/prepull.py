@@ -9,9 +9,10 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from understudy.controllers.api import labels
+from understudy.controllers.api.controls import PRE_PULL
 from understudy.controllers.api.core import Node, Pod, cluster_key
 from understudy.controllers.api.group_status import READY, STALLED, RoleStatus
-from understudy.controllers.api.warmup import PRE_PULL, Warmup, WarmupSpec
+from understudy.controllers.api.warmup import Warmup, WarmupSpec
 from understudy.controllers.rbg.objects import warmups
 from understudy.controllers.rbg.objects.pods import PodMaker
 from understudy.controllers.rbg.plan import progress

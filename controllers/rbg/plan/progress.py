@@ -56,6 +56,7 @@ def report(role: RolePlan, rollout: Rollout) -> None:
             trial=rollout.trial.record,
             started=True,
             progress=progress,
+            restart=role.restart,
             canary=role.canary if has_old and not is_stable else None,
         )
     )

@@ -9,8 +9,10 @@ from collections.abc import Iterable
 from operator import attrgetter
 
 from understudy.controllers.api import controls
+from understudy.controllers.api.group_status import RestartProgress
 from understudy.controllers.rbg.plan import progress
 from understudy.controllers.rbg.plan.instances import Instance
+from understudy.controllers.rbg.plan.marks import to_datetime, to_seconds
 from understudy.controllers.rbg.plan.model import Drain, Inputs, Plan
 from understudy.controllers.rbg.plan.role import RolePlan
 from understudy.controllers.rbg.plan.rollout import UNREADY_PATIENCE, Rollout
@@ -38,6 +40,10 @@ def advance(role: RolePlan, rollout: Rollout) -> None:
     """Comes after the rollout, whose new pods need no restart, and before healing, which would be in vain."""
     ledger, floor = role.ledger, role.budget.floor
     if not (due := _due(role, rollout.members)):
+        if role.previous.restart and not _is_rolling(role) and _awaits_new_instances(role):
+            role.plan.rolling = True
+            role.notes.append("finishing its restart")
+            _follow(role, due)
         return
     waits = _is_rolling(role) or bool(rollout.pending and not role.paused)
     waiting = {each for each in due - ledger.handled if not (each.released or _is_being_updated(role, each))}
@@ -59,7 +65,7 @@ def advance(role: RolePlan, rollout: Rollout) -> None:
     if any(each.spare_for == drain.uid for each in role.inputs.refused for drain in role.drains):
         role.notes.append("the API server refuses its extra instance: see status.spareRefusals")
     if not waits:
-        _check_deadline(role, due)
+        _follow(role, due)
 
 
 def wake_after_rollout(role: RolePlan) -> None:
@@ -69,22 +75,39 @@ def wake_after_rollout(role: RolePlan) -> None:
 
 
 def mark_new_pods(inputs: Inputs, plan: Plan) -> None:
-    if plan.creates and (restarts := controls.restarts_of(inputs.group)):
-        mark = {controls.RESTARTED_FOR: controls.format_time(max(restarts.values()))}
+    if plan.creates and (latest := controls.latest_restart(inputs.group)):
+        mark = {controls.RESTARTED_FOR: controls.format_time(latest)}
         plan.creates = [each._replace(annotations={**each.annotations, **mark}) for each in plan.creates]
 
 
-def _due(role: RolePlan, instances: Iterable[Instance]) -> set[Instance]:
-    """A pause holds a restart as it does a rollout, unless the request names the instance."""
+def _requests(role: RolePlan) -> dict[str, float]:
+    """The times of those in force, by instance, and under the empty name for all.
+
+    A pause holds a restart as it does a rollout, unless the request names the instance.
+    """
     if not (restarts := controls.restarts_of(role.inputs.group)):
-        return set()
+        return {}
     asked = {scope: time.timestamp() for scope, time in restarts.items()}
     of_all = 0.0 if role.paused else max(asked.get("", 0.0), asked.get(role.name, 0.0))
     prefix = f"{role.name}/"
     named = {scope.removeprefix(prefix): time for scope, time in asked.items() if scope.startswith(prefix)}
-    if not (of_all or named):
+    return named | {"": of_all} if of_all else named
+
+
+def _due(role: RolePlan, instances: Iterable[Instance]) -> set[Instance]:
+    if not (asked := _requests(role)):
         return set()
-    return {each for each in instances if each.restarted_for < max(of_all, named.get(each.name, 0.0))}
+    of_all = asked.get("", 0.0)
+    return {each for each in instances if each.restarted_for < max(of_all, asked.get(each.name, 0.0))}
+
+
+def _awaits_new_instances(role: RolePlan) -> bool:
+    """An instance that the restart has left alone fills its place, ready or not."""
+    if not (asked := _requests(role)):
+        return False
+    earliest = min(asked.values())
+    filled = sum(each.ready or (each.whole and each.restarted_for < earliest) for each in role.index.everyone)
+    return filled < role.budget.replicas
 
 
 def _is_rolling(role: RolePlan) -> bool:
@@ -100,14 +123,25 @@ def _is_being_updated(role: RolePlan, instance: Instance) -> bool:
     return not role.wait_until(instance.since + progress.deadline_of(role.inputs.group)[0])
 
 
-def _check_deadline(role: RolePlan, due: set[Instance]) -> None:
-    """New pods can fail on an old template, since they read ConfigMaps and image tags anew."""
-    unready = (each for each in role.needs_attention if each.restarted_for and not each.ready)
-    culprit = min(set(unready) - due - role.ledger.leaving, key=attrgetter("created", "name"), default=None)
-    group = role.inputs.group
-    if culprit and role.wait_until(max(culprit.created, culprit.since) + progress.deadline_of(group)[0]):
+def _follow(role: RolePlan, due: set[Instance]) -> None:
+    """New pods can fail on an old template, since they read ConfigMaps and image tags anew.
+
+    The clock is in the status, because the pods of a crashing instance are ever young.
+    """
+    earliest = min(_requests(role).values())
+    new = {each for each in role.index.everyone - due if each.restarted_for >= earliest}
+    ready, earlier = role.index.ready(new), role.previous.restart
+    if earlier and earlier.due == len(due) and earlier.ready >= ready:
+        role.restart = earlier
+    else:
+        role.restart = RestartProgress(len(due), ready, to_datetime(int(role.now)))
+    culprit = min((each for each in new if not each.ready), key=attrgetter("created", "name"), default=None)
+    if culprit is None and len(role.instances) >= role.budget.replicas:
+        return
+    if role.wait_until(to_seconds(role.restart.since) + progress.deadline_of(role.inputs.group)[0]):
+        cause = progress.explain(culprit) if culprit else "an instance has no pods"
         message = (
-            f"the restart of role {role.name} makes no progress: {progress.explain(culprit)}; mend the cause "
+            f"the restart of role {role.name} makes no progress: {cause}; mend the cause "
             "and restart again, or give up with `understudy rollout restart --cancel`"
         )
         role.plan.stalls.append(Stall("ProgressDeadlineExceeded", message))

@@ -9,7 +9,7 @@ from understudy.controllers.api import names
 from understudy.controllers.api.core import Node, Pod, cluster_key
 from understudy.controllers.api.durations import parse_duration
 from understudy.controllers.api.group import Role
-from understudy.controllers.api.group_status import Canary, InstanceRecord, RoleStatus
+from understudy.controllers.api.group_status import Canary, InstanceRecord, RestartProgress, RoleStatus
 from understudy.controllers.api.surge import is_draining
 from understudy.controllers.rbg.plan.instances import Instance
 from understudy.controllers.rbg.plan.ledger import Ledger
@@ -82,6 +82,7 @@ class RolePlan:
         """Another role needs the room that the extra instances of this one's rollout hold."""
         self.quarantined: Instance | None = None
         """The failed instance that is held out of service, to be debugged."""
+        self.restart: RestartProgress | None = None
         self.notes: list[str] = []
         """For the `Ready` condition: what the role is waiting for."""
 

@@ -677,6 +677,27 @@ spec:
                           description: False for a role's first start.
                       required:
                       - available
+                    restart:
+                      type: object
+                      description: How far a role has come with `rollout restart`.
+                        Present until its last new instance is ready.
+                      properties:
+                        due:
+                          type: integer
+                          description: Instances that are older than the request.
+                        ready:
+                          type: integer
+                          description: The most new instances that were ready since
+                            that number changed.
+                        since:
+                          type: string
+                          format: date-time
+                          description: When either number last changed. The progress
+                            deadline counts from here.
+                      required:
+                      - due
+                      - ready
+                      - since
                     skippedOrdinals:
                       type: string
                       description: The gaps that excluded ordinals have left among

@@ -10,6 +10,8 @@ class Controls:
         self.paused = self.suspended = False
         self._restarts = {}
         """By request: when it was made, and when it was called off."""
+        self._announced = {}
+        """By the time in a set's request: when this group first heard of it, which may be before its turn."""
         self._paused_since = math.inf
 
     def update(self, stored, now):
@@ -21,8 +23,11 @@ class Controls:
             for key in (controls.RESTART, controls.SET_RESTART)
             for request in controls.parse_restarts(given.get(key, "")).items()
         }
+        if announced := controls.parse_time(given.get(controls.SET_RESTART_ASKED, "")):
+            self._announced.setdefault(announced, now)
         for request in asked | self._restarts.keys():
-            began, ended = self._restarts.get(request, (now, math.inf))
+            heard = min((at for time, at in self._announced.items() if time >= request[1]), default=now)
+            began, ended = self._restarts.get(request, (heard, math.inf))
             self._restarts[request] = began, math.inf if request in asked else min(ended, now)
 
     def may_restart(self, role, instance, now, race):

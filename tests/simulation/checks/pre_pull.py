@@ -3,7 +3,7 @@
 import math
 
 from tests.simulation.checks.check import Check
-from understudy.controllers.api.warmup import PRE_PULL
+from understudy.controllers.api.controls import PRE_PULL
 
 BAD = "unpullable"
 

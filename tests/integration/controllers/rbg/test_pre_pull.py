@@ -7,7 +7,7 @@ from tests.support.groups import GROUPS, pod_template, role
 from tests.support.scenarios import scenarios
 from tests.support.specs import manifest
 from understudy.controllers.api import labels
-from understudy.controllers.api.warmup import PRE_PULL
+from understudy.controllers.api.controls import PRE_PULL
 
 WARMUPS = "rolebasedgroupwarmups"
 

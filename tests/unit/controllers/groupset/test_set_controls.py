@@ -33,6 +33,19 @@ async def test_a_restart_in_the_template_takes_the_groups_in_turn_too(fake):
     assert await most_down(fake) == 1 and len(fake.requests("create", "pods")) == 6
 
 
+async def test_a_restart_spares_the_pods_that_were_created_before_their_groups_turn(fake):
+    await running(fake, groupset(web()))
+    annotate(fake, PAUSED, "true")
+    annotate(fake, RESTART, "2030-01-01T00:00:00Z")
+    await fake.advance(5)
+    fake.delete("pods", "fleet-0-web-0")
+    await fake.advance(30)
+    before = uids(fake.list("pods"))
+    annotate(fake, PAUSED, None)
+    assert await most_down(fake) == 1 and reason(fake) == "AllReplicasReady"
+    assert [name for name, uid in uids(fake.list("pods")).items() if before[name] == uid] == ["fleet-0-web-0"]
+
+
 async def test_a_paused_set_updates_no_further_group_and_resumes_within_its_budget(fake):
     await running(fake, groupset(web()))
     edit(fake, web("engine:2"))

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.groups import GROUPS, STATELESS, nine_pods, pod_template, policy, role
 from understudy.controllers.api import labels
-from understudy.controllers.api.controls import PAUSED, RESTART, SUSPENDED
+from understudy.controllers.api.controls import PAUSED, PRE_PULL, RESTART, SUSPENDED
 from understudy.controllers.api.group_status import PROGRESS_DEADLINE
 
 EARLY, LATE = "2030-01-01T00:00:00Z", "2030-01-02T00:00:00Z"
@@ -72,6 +72,50 @@ async def test_a_restart_whose_pods_fail_stops_at_one_batch_and_goes_on_when_ask
     assert "pod demo-engine-2" in harness.condition("Stalled").message
     await annotate(harness, RESTART, LATE)
     assert harness.replaced(before) == sorted(before) and harness.is_true("Ready")
+
+
+@pytest.mark.parametrize("annotations", [{}, STATELESS])
+@pytest.mark.parametrize("replicas", [1, 2])
+async def test_a_restart_is_under_way_until_its_last_instance_is_ready(harness, fake, replicas, annotations):
+    await harness.apply(role(replicas=replicas, size=2, annotations=annotations))
+    reasons = harness.sample(lambda: harness.condition("Ready").reason)
+    states = harness.sample(lambda: harness.group.status.state)
+    await annotate(harness, RESTART, EARLY)
+    assert set(reasons) == {"RolloutInProgress", "AllRolesReady"} and "Degraded" not in states
+
+    fake.delete("pods", min(harness.pods))
+    await fake.advance(0.5)
+    assert harness.condition("Ready").reason == "RoleNotReady"
+
+
+@pytest.mark.parametrize("annotations", [{}, STATELESS])
+@pytest.mark.parametrize("behaviour", ["never-ready", "crash-loop"])
+@pytest.mark.parametrize("replicas", [1, 2])
+async def test_a_restart_whose_pods_fail_stalls(harness, fake, replicas, behaviour, annotations):
+    engines = role(replicas=replicas, size=2, annotations=annotations)
+    await harness.apply(engines, annotations={PROGRESS_DEADLINE: "100s"})
+    known = set(harness.uids().values())
+    await annotate(harness, RESTART, EARLY, wait=0)
+    for second in range(250):
+        for name, uid in harness.uids().items():
+            if uid not in known:
+                known.add(uid)
+                harness.behave(name, behaviour)
+        await fake.advance(1)
+        if second == 60:
+            await harness.restart()
+        if not 95 < second < 110:
+            assert harness.is_true("Stalled") == (second > 100), second
+    assert "the restart of role engine" in harness.condition("Stalled").message
+    await annotate(harness, RESTART, None, wait=30)
+    assert not harness.is_true("Stalled") and harness.condition("Ready").reason == "RoleNotReady"
+
+
+async def test_the_restart_of_one_instance_does_not_wait_for_another_that_is_broken(harness):
+    await harness.apply(role(replicas=2, update={"maxUnavailable": 2}))
+    harness.behave("demo-engine-0", "never-ready")
+    await annotate(harness, RESTART, f"engine/demo-engine-1={EARLY}")
+    assert harness.group.status.state == "Degraded"
 
 
 async def test_a_pause_holds_releases_and_restarts_but_for_a_named_instance(harness):
@@ -152,9 +196,16 @@ async def test_a_pod_on_a_dead_node_holds_up_a_suspension_only_until_it_is_stuck
     assert harness.condition("Stalled").reason == "PodStuckTerminating"
 
 
-@pytest.mark.parametrize(("key", "value"), [(SUSPENDED, "yes"), (PAUSED, "True"), (RESTART, "now")])
+@pytest.mark.parametrize(
+    ("key", "value"), [(SUSPENDED, "yes"), (PAUSED, "True"), (RESTART, "now"), (PRE_PULL, "enabled")]
+)
 async def test_a_value_that_cannot_be_read_is_reported_and_does_nothing(harness, key, value):
     await harness.apply(role())
     before = harness.uids()
     await annotate(harness, key, value)
     assert harness.replaced(before) == [] and harness.condition("Stalled").message.startswith(key)
+
+
+async def test_a_deadline_of_zero_is_called_too_short(harness):
+    await harness.apply(role(), annotations={PROGRESS_DEADLINE: "0s"})
+    assert "'0s' is too short" in harness.condition("Stalled").message

@@ -6,7 +6,8 @@ from prometheus_client import CollectorRegistry
 from tests.support.group_harness import GroupHarness
 from tests.support.groups import pod_template, role
 from understudy.controllers.api import labels
-from understudy.controllers.api.warmup import PRE_PULL, Warmup
+from understudy.controllers.api.controls import PRE_PULL, SUSPENDED
+from understudy.controllers.api.warmup import Warmup
 from understudy.controllers.warmup.controller import controllers
 from understudy.runtime.testing.images import PULL_DELAY
 
@@ -144,3 +145,9 @@ async def test_going_back_from_a_bad_release_waits_for_no_pull(harness):
     await harness.apply(engines("engine:1"), annotations=ON, wait=30)
     assert harness.counts() == (3, 3, 3)
     assert len(harness.fake.requests("create", "rolebasedgroupwarmups")) == 1
+
+
+async def test_a_suspended_group_pulls_nothing(harness):
+    await harness.apply(engines("engine:unpullable"), annotations=ON)
+    await harness.apply(engines("engine:unpullable"), annotations=ON | {SUSPENDED: "true"})
+    assert (harness.fake.list(Warmup), harness.pods) == ([], {})
