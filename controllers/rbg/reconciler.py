@@ -129,6 +129,7 @@ class GroupReconciler:
             cache=ctx.cache,
             memory=self._memory,
             refused=standing.keys(),
+            retry_times=self._refusals.retry_times,
             over_quota={
                 subject.role: refusal.stalls_at - STALL_AFTER
                 for subject, refusal in standing.items()

@@ -77,6 +77,10 @@ class Refusals(Generic[Subject]):
             if refusal.stands and (subject in self._wanted or subject in self._wanted_earlier)
         }
 
+    @property
+    def retry_times(self) -> dict[Subject, float]:
+        return {subject: refusal.retry_at for subject, refusal in self._known.items() if refusal.stands}
+
     def among(self, planned: Callable[[], Collection[Subject]]) -> dict[Subject, Refusal]:
         """The standing ones that this pass has met, or will meet among its `planned` writes."""
         if not (standing := self.standing):

@@ -543,3 +543,13 @@ def test_a_sets_extra_group_that_a_lost_node_holds_up_outlasts_its_deadline():
 
 def test_a_restart_follows_a_rollout_that_changed_only_labels():
     passes({"do": "pause"}, {"do": "release", "to": {"label": 1}}, {"do": "restart"}, roles={"a": {}})
+
+
+def test_an_old_instance_that_fills_a_gangs_minimum_is_not_taken_while_new_pods_are_refused():
+    passes(
+        {"do": "bad_release", "roles": "a", "then_wait": 0.1},
+        {"do": "limit_pods", "room": -2},
+        {"do": "crash"},
+        policy={"scheduling": {"gang": {"minReplicas": {"a": 1, "b": 1}}}},
+        roles={"a": {"size": 2, "stateless": True, "update": "RecreatePod"}},
+    )

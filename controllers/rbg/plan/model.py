@@ -147,6 +147,8 @@ class Inputs:
     """For the rest of the cluster: nodes, budgets, Surges, and who holds a name."""
     memory: Memory
     refused: Set[Subject]
+    retry_times: Mapping[Subject, float]
+    """When each write that was refused lately may be tried again, even if no pass has wanted it since."""
     over_quota: Mapping[str, float]
     """The roles whose pods a quota refuses, and since when."""
     survey: Survey

@@ -190,7 +190,12 @@ class Rollout:
         role, progress = self._role, self._role.previous.progress
         if self.most_updated == UNLIMITED or not progress or instance.created < to_seconds(progress.since):
             return False
-        return any(each.is_pod_of(role.blueprint) for each in role.inputs.refused)
+        # A gang may be holding those pods back for this very instance, so that their refusal does not stand.
+        return any(
+            subject.is_pod_of(role.blueprint)
+            and (subject in role.inputs.refused or not role.wait_until(retry))
+            for subject, retry in role.inputs.retry_times.items()
+        )
 
     def _has_begun(self, instance: Instance) -> bool:
         return instance.held_for_update or self._role.revision in instance.revisions
