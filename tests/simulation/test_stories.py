@@ -553,3 +553,7 @@ def test_an_old_instance_that_fills_a_gangs_minimum_is_not_taken_while_new_pods_
         policy={"scheduling": {"gang": {"minReplicas": {"a": 1, "b": 1}}}},
         roles={"a": {"size": 2, "stateless": True, "update": "RecreatePod"}},
     )
+
+
+def test_a_role_whose_pods_have_no_gate_is_not_called_down_while_they_wait_for_an_update():
+    passes({"do": "configure", "to": {"grace": 5}}, {"do": "release"}, roles={"a": {"unavailable": 2}})

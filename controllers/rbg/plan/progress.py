@@ -10,7 +10,7 @@ from understudy.controllers.api.group import RoleBasedGroup
 from understudy.controllers.api.group_status import PROGRESS_DEADLINE, Progress, RoleStatus
 from understudy.controllers.rbg.plan.instances import MIXED, Instance
 from understudy.controllers.rbg.plan.marks import to_datetime, to_seconds
-from understudy.controllers.rbg.plan.model import Inputs, Plan
+from understudy.controllers.rbg.plan.model import Inputs, Plan, Verb
 from understudy.controllers.rbg.plan.role import RolePlan
 from understudy.controllers.rbg.plan.rollout import Rollout
 from understudy.controllers.rbg.template.matching import Matches
@@ -28,6 +28,7 @@ def report(role: RolePlan, rollout: Rollout) -> None:
     desired = role.inputs.accepted.replicas[role.name]
     spared = _spared_by_refusals(role)
     down = (ledger.handled - spared).union(e for e in role.needs_attention if not e.ready or e.unlabelled)
+    down -= _serving_through_their_grace(role)
     leaving = ledger.leaving - spared
     ready = len(role.instances) - len(down)
     replicas = len(role.instances) - len(leaving)
@@ -112,6 +113,21 @@ def _spared_by_refusals(role: RolePlan) -> set[Instance]:
         return set()
     refused = {each.which for each in role.inputs.refused}
     return {each for each in role.ledger.handled if each.ready and not refused.isdisjoint(each.uids)}
+
+
+def _serving_through_their_grace(role: RolePlan) -> set[Instance]:
+    """Pods that are older than `gracePeriodSeconds` have no gate, so they serve until their images change."""
+    if not role.spec.rolling_update.in_place_update_strategy.grace_period_seconds:
+        return set()
+    patched = {each.target.metadata.uid for each in role.plan.patches if each.verb is Verb.UPDATE}
+    return {
+        each
+        for each in role.ledger.handled - role.ledger.leaving
+        if each.running
+        and not each.unlabelled
+        and all(pod.ready and not pod.spec.readiness_gates for pod in each.pods)
+        and patched.isdisjoint(each.uids)
+    }
 
 
 def _revisions_to_remember(role: RolePlan, rollout: Rollout) -> tuple[str, tuple[str, ...]]:

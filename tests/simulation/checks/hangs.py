@@ -67,7 +67,7 @@ class Hangs(Check):
         if not (role.is_kept and self._is_steady(role)):
             self._awaited.pop(role, None)
             return
-        if not self._is_left_alone(instance):
+        if not self._is_left_alone(instance) or role.may_restart(instance):
             return
         now = self.cluster.now
         if instance in self._were_kept:

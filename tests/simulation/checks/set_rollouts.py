@@ -36,8 +36,13 @@ def _index(stored):
 
 
 def _shape(spec):
-    """All of a group's spec but its roles' sizes."""
-    return [{key: value for key, value in role.items() if key != "replicas"} for role in spec["roles"]]
+    """All of a group's spec but its roles' sizes, and the ordinals that fill them."""
+
+    def sizeless(role):
+        annotations = role.get("annotations", {}) | {labels.EXCLUDED_ORDINALS: None}
+        return role | {"replicas": None, "annotations": annotations}
+
+    return list(map(sizeless, spec["roles"]))
 
 
 class SetRollouts(Check):

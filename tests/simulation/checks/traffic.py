@@ -26,7 +26,8 @@ class Traffic(Check):
 
     def _doubt_gates(self, role, instance):
         """An update shuts the gates ahead of its writes. Once one of those is refused, it must open them."""
-        if instance.name in kept_until(role) and not self.judge.is_sound(instance):
+        has_lost_a_pod = len({pod.stored.meta["creationTimestamp"] for pod in instance.live}) > 1
+        if instance.name in kept_until(role) and (has_lost_a_pod or not self.judge.is_sound(instance)):
             return
         patience, message = MOMENT, "all its containers are ready, and it is gated"
         if any(instance.release != terms.release for terms in role.terms):
