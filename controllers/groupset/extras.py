@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from understudy.controllers.api import controls
 from understudy.controllers.api.groupset import RoleBasedGroupSet
-from understudy.controllers.groupset.members import Member, serves_nothing
+from understudy.controllers.groupset.members import Member
 
 
 class Extras(NamedTuple):
@@ -23,11 +23,7 @@ def extras_of(
 ) -> Extras:
     """Of the groups `beyond` its own, only those that it keeps are left."""
     budget = groupset.spec.budget
-    pending = {
-        index
-        for index, each in own.items()
-        if each.stored and each.needs_cover and (on_trial or not serves_nothing(each.stored))
-    }
+    pending = {index for index, each in own.items() if each.needs_extra(on_trial=on_trial)}
     unsettled = {index for index, each in own.items() if not each.settled}
     useful = len(pending | unsettled)
     live = {index: each for index, each in sorted(beyond.items()) if each.stored and not each.stored.deleting}

@@ -57,10 +57,12 @@ class Member(NamedTuple):
         is_due = self.awaits_restart if self.held else not self.current
         return self.stored is not None and not self.stored.deleting and is_due
 
-    @property
-    def needs_cover(self) -> bool:
-        """A resize takes nothing down, and an extra would not have a held group's template."""
-        return self.outdated and not (self.resized or self.held)
+    def needs_extra(self, *, on_trial: bool) -> bool:
+        """To serve in its place, or to try the template out."""
+        # A resize takes nothing down, and an extra would not have a held group's template.
+        if self.stored is None or not self.outdated or self.resized or self.held:
+            return False
+        return on_trial or not serves_nothing(self.stored)
 
 
 def groups_that_fit(groupset: RoleBasedGroupSet) -> int:

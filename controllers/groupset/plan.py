@@ -137,7 +137,7 @@ def _roll(step: Plan, groupset: RoleBasedGroupSet, members: dict[int, Member], e
             old = old or (step.trial.fallback if step.trial and not batch.admit(index) else "")
             step.create.append(on_template(member.wanted, template_in(old)) if old else member.wanted)
             continue
-        room = max(budget.max_unavailable + extras.cover, not member.needs_cover)
+        room = max(budget.max_unavailable + extras.cover, not member.needs_extra(on_trial=bool(step.trial)))
         if member.settled:
             has_turn = len(step.unsettled) < room
         elif member.ready and not serves_nothing(member.stored):

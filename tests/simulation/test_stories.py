@@ -557,3 +557,13 @@ def test_an_old_instance_that_fills_a_gangs_minimum_is_not_taken_while_new_pods_
 
 def test_a_role_whose_pods_have_no_gate_is_not_called_down_while_they_wait_for_an_update():
     passes({"do": "configure", "to": {"grace": 5}}, {"do": "release"}, roles={"a": {"unavailable": 2}})
+
+
+def test_a_set_that_may_lose_no_group_still_updates_those_that_have_no_instances():
+    strategy = {"maxSurge": 1, "maxUnavailable": 0}
+    passes(
+        {"do": "release", "to": {"version": 2, "replicas": 1}},
+        groups=2,
+        strategy=strategy,
+        roles={"a": {"replicas": 0}},
+    )

@@ -93,6 +93,8 @@ class SetRollouts(Check):
             self._check_capacity(budget, stored)
 
     def _check_capacity(self, budget, taken):
+        if not any(role["readyReplicas"] for role in taken.body["status"]["roleStatuses"]):
+            return  # it is Ready with no instances
         others = [each for each in self.cluster.list(GROUPS, "default") if each.key != taken.key]
         left = sum(_serves(each) for each in others)
         left += sum(time > self.cluster.now - RACE for time in self._lost_at.values())

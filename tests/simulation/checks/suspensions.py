@@ -4,10 +4,12 @@ import math
 
 from tests.simulation.checks.check import MOMENT, Check, Doubt
 from tests.simulation.checks.groups import RACE
+from tests.simulation.checks.hangs import seconds_in
 from tests.simulation.checks.instances import seconds_of
 from tests.simulation.workload import NAME
 from tests.simulation.world.cluster import GROUPS, SETS
 from understudy.controllers.api import controls
+from understudy.controllers.api.group_status import KEEP_FAILED
 
 
 class Suspensions(Check):
@@ -44,6 +46,8 @@ class Suspensions(Check):
         was_whole = sum(each.live for each in instance.pods.values()) + 1 >= pod.size
         if not (self._is_suspended(role.group) and role.is_kept and was_whole and pod.node):
             return
+        if seconds_in(role.group, KEEP_FAILED) and not self.judge.is_sound(instance):
+            return  # one that is kept for debugging serves no dependant
         for other in role.group.roles.values():
             needs_it = other.is_kept and all(role.name in terms.needs for terms in other.terms)
             if needs_it and (running := next(filter(self._runs, _pods(other)), None)):
