@@ -34,6 +34,8 @@ class Member(NamedTuple):
     """It differs in more than its roles' sizes and a restart."""
     resized: bool = False
     """It differs only in those sizes."""
+    meanwhile: RoleBasedGroup | None = None
+    """It waits for its turn, and is to have this until then, which differs only in plain metadata."""
     settled: bool = False
     served: bool = False
 
@@ -96,6 +98,8 @@ class Comparisons:
             member = _compare(groupset.member(index), stored)
             if stored and (member.reshaped or member.resized) and index < groupset.spec.budget.partition:
                 member = _held(member.wanted, stored)
+            if stored and member._replace(stored=stored).outdated:
+                member = member._replace(meanwhile=_before_its_turn(member.wanted, stored))
             known = self._known[index] = version, member
         return known[1]._replace(stored=stored)
 
@@ -129,6 +133,18 @@ def _held(wanted: RoleBasedGroup, stored: RoleBasedGroup) -> Member:
     """It is wanted on the template that it has. Plain metadata and restarts still reach it."""
     member = _compare(on_template(wanted, template_of(stored)), stored)
     return member._replace(current=False, held=True, awaits_restart=not member.current)
+
+
+def _before_its_turn(wanted: RoleBasedGroup, stored: RoleBasedGroup) -> RoleBasedGroup | None:
+    """With the new plain metadata alone, such as a deadline for a hang. None if it has that already."""
+    group = on_template(wanted, template_of(stored))
+    annotations = {
+        key: value for key, value in group.metadata.annotations.items() if key != controls.SET_RESTART
+    }
+    if restart := stored.metadata.annotations.get(controls.SET_RESTART):
+        annotations[controls.SET_RESTART] = restart
+    group = replace(group, metadata=replace(group.metadata, annotations=annotations))
+    return group if difference(stored, group) else None
 
 
 def template_of(group: RoleBasedGroup) -> GroupTemplate:

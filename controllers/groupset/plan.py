@@ -77,6 +77,7 @@ def plan(
     extras = Extras({index: member for index, member in extras.kept.items() if index < fitting})
     _keep_up(step, own, extras)
     _roll(step, groupset, own, extras)
+    _keep_up_the_waiting(step, own)
     step.trial = step.trial and replace(step.trial, fallback=as_stored(step.trial.fallback))
     step.held_template = as_stored(step.held_template)
     return step
@@ -103,6 +104,17 @@ def _keep_up(step: Plan, own: Mapping[int, Member], extras: Extras) -> None:
     if not step.annotate:
         due = [each for each in everyone if each.drifted] + [e for e in extras.kept.values() if e.resized]
         step.update = [Update(each.stored, each.wanted) for each in due if each.stored]
+
+
+def _keep_up_the_waiting(step: Plan, own: Mapping[int, Member]) -> None:
+    """A turn may be long in coming, behind a pause or a bad release, and plain metadata needs none."""
+    if not step.annotate:
+        taken = {group.key for group in (*step.recreate, *(each.stored for each in step.update))}
+        step.update += (
+            Update(each.stored, each.meanwhile)
+            for each in own.values()
+            if each.stored and each.meanwhile and each.stored.key not in taken
+        )
 
 
 def _roll(step: Plan, groupset: RoleBasedGroupSet, members: dict[int, Member], extras: Extras) -> None:

@@ -1,9 +1,13 @@
 """Pausing, suspending and restarting a set by annotation."""
 
+import pytest
+
+from tests.support.groups import GROUPS
 from tests.support.objects import uids
 from tests.support.scaling import ADAPTERS, AUTOSCALED, SETS, groupset
 from tests.unit.controllers.groupset.test_sets import edit, images, most_down, running, start, web
-from understudy.controllers.api.controls import PAUSED, RESTART, SUSPENDED
+from understudy.controllers.api.controls import PAUSED, RESTART, SET_RESTART, SUSPENDED
+from understudy.controllers.api.group_status import UNREADY_DEADLINE
 from understudy.controllers.api.groupset import RoleBasedGroupSet
 
 
@@ -56,6 +60,26 @@ async def test_a_paused_set_updates_no_further_group_and_resumes_within_its_budg
     assert reason(fake, "RollingUpdateInProgress") == "Paused"
     annotate(fake, PAUSED, None)
     assert await most_down(fake) == 1 and images(fake) == ["engine:2"] * 3
+
+
+@pytest.mark.parametrize("image", ["engine:never-ready", "engine:1"])
+async def test_a_deadline_reaches_the_groups_that_wait_for_their_turn(fake, image):
+    def deadlines():
+        return [each["metadata"]["annotations"].get(UNREADY_DEADLINE) for each in fake.list(GROUPS)]
+
+    await running(fake, groupset(web()))
+    edit(fake, web(image))
+    await fake.advance(60)
+    annotate(fake, PAUSED, "true")
+    annotate(fake, RESTART, "2030-01-01T00:00:00Z")
+    before = uids(fake.list("pods")), images(fake)
+    edit(fake, web(image), template={"annotations": {UNREADY_DEADLINE: "5m"}})
+    await fake.advance(60)
+    assert deadlines() == ["5m"] * 3
+    edit(fake, web(image))
+    await fake.advance(60)
+    assert deadlines() == [None] * 3 and (uids(fake.list("pods")), images(fake)) == before
+    assert not any(SET_RESTART in each["metadata"]["annotations"] for each in fake.list(GROUPS))
 
 
 async def test_a_resumed_set_does_not_take_a_bad_release_for_proven(fake):
