@@ -158,15 +158,16 @@ class Client:
         content_type = _STRATEGIC if strategic else _MERGE
         return await self._patch(obj, "patch", content_type, guarded, _intent(changes), subresource)
 
-    async def rehearse(self, obj: Object, changes: Json | None) -> None:
-        """A dry run of a strategic merge patch, or with None of a deletion. It changes nothing."""
+    async def rehearse(self, obj: Object, changes: Json | None, *, strategic: bool = True) -> None:
+        """A dry run of a merge patch, or with None of a deletion. It changes nothing."""
         kind, path = type(obj), path_of(obj.resource, obj.key)
         if changes is None:
             await self._send("delete", kind, Request("DELETE", path, {"dryRun": "All"}))
         else:
             params = {"dryRun": "All", "fieldManager": self.manager}
+            content_type = _STRATEGIC if strategic else _MERGE
             await self._send(
-                "patch", kind, Request("PATCH", path, params, msgspec.json.encode(changes), _STRATEGIC)
+                "patch", kind, Request("PATCH", path, params, msgspec.json.encode(changes), content_type)
             )
 
     async def json_patch(self, obj: T, operations: Sequence[Json]) -> T:

@@ -7,7 +7,7 @@ from datetime import timedelta
 from pathlib import Path
 from shlex import quote
 
-from understudy.adoption import record
+from understudy.adoption import record, rehearsal
 from understudy.adoption.handback import plan_handback
 from understudy.adoption.steps import Performer, Stage
 from understudy.adoption.survey import Survey, survey
@@ -40,7 +40,8 @@ class Dialogue:
             usual = begun if Path(begun).is_file() else f"understudy-adopt-{last.metadata.uid[:8]}.json"
             path = (save or Path(usual)).absolute()
             plan = plan_takeover(found, last, begun or str(path))
-            if self._is_settled(list(_describe(plan, resumes=bool(begun))), plan.obstacles):
+            obstacles = [*plan.obstacles, *await rehearsal.refusals(self._client, plan.stages)]
+            if self._is_settled(list(_describe(plan, resumes=bool(begun))), obstacles):
                 break
         if self._dry_run:
             return None

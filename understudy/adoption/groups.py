@@ -74,6 +74,14 @@ def _by_owner(kind: type[T]) -> Index[T]:
     return Index(kind, lambda obj: [each.uid for each in obj.metadata.owner_references])
 
 
+def _named_group(pod: Pod) -> list[Key]:
+    is_upstreams = pod.controller and pod.controller.kind == RoleInstance.resource.kind
+    return [Key(pod.key.namespace, pod.metadata.labels.get(labels.GROUP_NAME, ""))] if is_upstreams else []
+
+
+_UPSTREAMS_PODS = Index(Pod, _named_group)
+
+
 class _Planner:
     def __init__(self, found: Survey, move: GroupMove) -> None:
         self._found, self._cache, self._move, self._group = found, found.cache, move, move.group
@@ -99,6 +107,7 @@ class _Planner:
             history = [each.data for each in move.leftovers if not self._is_upstreams(each)]
             known = Origins(self._cache, replace(group, spec=spec), self._profiles, history)
             self._plan_pods(known)
+            self._plan_leaving_pods()
             self._plan_revisions(known, converted)
             for role in spec.roles:
                 move.notes += self._about_role(role, known.present.blueprints[role.name])
@@ -182,6 +191,15 @@ class _Planner:
                 "its ports stay, but new instances get theirs from the operator's --start-port, by default "
                 f"{ports.DEFAULT_RANGE.start}"
             )
+
+    def _plan_leaving_pods(self) -> None:
+        """Those whose instance upstream has deleted. One that a dead node holds needs a stand-in."""
+        for pod in self._cache.find(_UPSTREAMS_PODS, self._group.key):
+            owners = pod.metadata.owner_references
+            if pod.deleting and self._owner_uids.isdisjoint(each.uid for each in owners):
+                others = [each for each in owners if not each.controller]
+                body = {"metadata": {"ownerReferences": [*others, self._group.as_owner()]}}
+                self._move.patches.append(Step(Verb.MERGE, pod, body))
 
     def _plan_surroundings(self, *, has_deprecated: bool) -> None:
         namespace, name = self._group.key

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import msgspec
-from msgspec import Raw
 
 from understudy.adoption import upstream
 from understudy.adoption.record import Entry, Record, saved
@@ -22,6 +21,7 @@ from understudy.controllers.api.core import ConfigMap, ControllerRevision, Pod, 
 from understudy.controllers.api.group import RoleBasedGroup
 from understudy.controllers.api.group_status import READY
 from understudy.controllers.rbg.plan import marks, restarts
+from understudy.controllers.rbg.template.revisions import encode_as_go_does
 from understudy.runtime.objects import Json, Key, Meta, Object
 
 _KEPT_METADATA = ("name", "namespace", "labels", "annotations", "ownerReferences")
@@ -49,6 +49,7 @@ def plan_handback(found: Survey, record: Record) -> Handback:
     pods = {pod.key: (pod, entry) for pod, entry in saved(record, Pod) if _owner(pod) in owners}
 
     returned: list[Step] = []
+    gates: list[Step] = []
     doomed: dict[Key, list[Pod]] = {}
     kept = dict.fromkeys((group.key for group in groups), 0)
     for group in groups:
@@ -61,6 +62,7 @@ def plan_handback(found: Survey, record: Record) -> Handback:
                 doomed.setdefault(group.key, []).append(pod)
             else:
                 returned.append(_give_back(pod, *pods[pod.key]))
+                gates += _gates_for_upstream(pod)
                 kept[group.key] += 1
 
     # An instance with no pods would start some, only for its set to scale it in or update it.
@@ -85,6 +87,7 @@ def plan_handback(found: Survey, record: Record) -> Handback:
         Stage("restoring revisions", [_recreate(*each) for each in revisions]),
         Stage("restoring specs", list(_specs(found, record))),
         Stage("restoring status", list(_statuses(found, record, [*sets, *instances]))),
+        Stage("giving back readiness gates", gates),
         Stage("giving back pods", returned),
         Stage(
             "giving back Services, discovery files, adapters and PodGroups",
@@ -133,10 +136,26 @@ def _has_changed(pod: Pod, entry: Entry) -> bool:
     return (
         meta.labels.get(labels.REVISION) != entry.given["labels"][labels.REVISION]
         or meta.annotations.get(labels.PORTS) != then.get(labels.PORTS)
-        # Upstream would take a restart that we expected for a crash, and never open a gate that we shut.
+        # Upstream would take a restart that we expected for a crash, and never finish our update.
         or meta.annotations.get(restarts.EXPECTED) not in (None, then.get(restarts.EXPECTED))
-        or any(e.reason in (marks.NOT_READY, marks.UPDATING) for e in marks.gate_conditions(pod))
+        or any(e.reason == marks.UPDATING for e in marks.gate_conditions(pod))
     )
+
+
+def _gates_for_upstream(pod: Pod) -> Iterator[Step]:
+    """Upstream keeps an instance out of traffic until each pod has its in-place condition True.
+
+    It sets that only on pods that declare the gate, which ours may not, and opens the other gate only if
+    it was shut with its own message.
+    """
+    is_shut = any(each.reason == marks.NOT_READY for each in marks.gate_conditions(pod))
+    states: dict[str, Json] = {}
+    if is_shut and labels.INSTANCE_READY_GATE in marks.gates_of(pod):
+        states[labels.INSTANCE_READY_GATE] = {"status": "False", "message": upstream.NOT_READY_MESSAGE}
+    if is_shut or pod.status.condition(labels.IN_PLACE_READY_GATE) is None:
+        states[labels.IN_PLACE_READY_GATE] = {"status": "True"}
+    if conditions := [{"type": gate, "reason": None} | state for gate, state in states.items()]:
+        yield Step(Verb.GATE, pod, {"status": {"conditions": conditions}})
 
 
 def _give_back(obj: Object, before: Object, entry: Entry) -> Step:
@@ -159,10 +178,12 @@ def _surroundings(found: Survey, record: Record, alive: set[str]) -> Iterator[St
 
 
 def _recreate(obj: Object, entry: Entry) -> Step:
-    """A revision's data stays as it is to the byte, which is how upstream compares it."""
-    fields = msgspec.json.decode(entry.before, type=dict[str, Raw])
-    metadata = msgspec.json.decode(fields["metadata"])
+    """Encoded anew, since an editor's indents would make a CRD too large for the server."""
+    fields = entry.document
+    metadata = fields["metadata"]
     fields.pop("status", None)
+    if isinstance(obj, ControllerRevision):  # upstream compares the data byte by byte
+        fields["data"] = encode_as_go_does(fields["data"])
     kept = {name: metadata[name] for name in _KEPT_METADATA if name in metadata}
     return Step(Verb.CREATE, obj, {**fields, "metadata": kept})
 

@@ -32,6 +32,8 @@ class Verb(StrEnum):
     REPLACE = auto()
     """Sets whole fields, by their JSON pointers."""
     STATUS = auto()
+    GATE = auto()
+    """Sets some of a pod's conditions, and leaves the kubelet's alone."""
     DELETE = auto()
 
 
@@ -104,6 +106,8 @@ class Performer:
                         await client.patch(latest, body, subresource="status")
                 except errors.Conflict:
                     return False
+            case Verb.GATE:
+                await client.patch(target, body, subresource="status", strategic=True)
             case Verb.DELETE:
                 await client.delete(target)
                 if isinstance(step.target, Definition):

@@ -20,6 +20,8 @@ ROLE_REVISION = labels.PREFIX + "role-revision-"
 UPDATE_STATE = labels.PREFIX + "inplace-update-state"
 UPDATE_GRACE = labels.PREFIX + "inplace-update-grace"
 """On a pod that has its new revision label already, and still its old images."""
+NOT_READY_MESSAGE = '[{"userAgent":"Lifecycle","key":"InstanceReady"}]'
+"""Upstream opens an instance's readiness gate only if it was shut with this."""
 GANG_MARKER = "pod-group.scheduling.sigs.k8s.io/name"
 
 

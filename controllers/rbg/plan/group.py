@@ -23,6 +23,7 @@ from understudy.controllers.rbg.plan.pods import plan_pods
 from understudy.controllers.rbg.plan.protection import Protection
 from understudy.controllers.shared.ownership import and_the_rest, is_left_by_predecessor
 from understudy.controllers.shared.refusals import NAME_POLL
+from understudy.controllers.shared.retirement import is_stuck
 from understudy.controllers.shared.stalls import Stall
 from understudy.runtime.objects import Key
 
@@ -118,6 +119,8 @@ def _leave_taken_names(inputs: Inputs, plan: Plan) -> None:
             f"Pod {theirs[0]} already exists and belongs to someone else; delete it, or rename the group"
         )
         plan.stalls.append(Stall("NameTaken", message + and_the_rest(theirs)))
+    elif stuck := next((each for each in holders if is_stuck(each[1], inputs.now)), None):
+        plan.stalls.append(progress.stuck_stall(*stuck))
     else:
         plan.unready.append(f"waiting for an earlier pod {holders[0][1].metadata.name} to go")
 

@@ -188,18 +188,21 @@ def _progress(role: RolePlan, rollout: Rollout, arrived: bool) -> Progress | Non
     )
 
 
+def stuck_stall(instance: str, pod: Pod) -> Stall:
+    return Stall(
+        "PodStuckTerminating",
+        f"instance {instance} waits for pod {pod.metadata.name}, which is stuck terminating on node "
+        f"{pod.spec.node_name}; if that node is dead, delete the Node or force-delete the pod, otherwise "
+        "check the pod's finalizers",
+    )
+
+
 def report_stuck_pods(role: RolePlan) -> None:
     for instance in role.needs_attention:
         if stuck := role.stuck_pods(instance):
-            name, node = stuck[0].metadata.name, stuck[0].spec.node_name
             if not role.stateful and instance in role.ledger.leaving:
                 continue  # it is replaced under another name
-            message = (
-                f"instance {instance.name} waits for pod {name}, which is stuck terminating on node {node}; "
-                "if that node is dead, delete the Node or force-delete the pod, otherwise check the pod's "
-                "finalizers"
-            )
-            role.plan.stalls.append(Stall("PodStuckTerminating", message))
+            role.plan.stalls.append(stuck_stall(instance.name, stuck[0]))
             return
     if role.stateful:
         ending = (

@@ -55,7 +55,7 @@ class Site:
         self.fake.forget_requests()
         with pytest.raises(SetupError) as caught:
             await attempt
-        assert not self.fake.writes()
+        assert not self.writes()
         return f"{self._capsys.readouterr().err}{caught.value}"
 
     async def run_operator(self):
@@ -63,6 +63,9 @@ class Site:
         controllers = catalog.build(registry, names=("rbg", "adapter", "groupset", "finalizer"))
         self.operator = self.fake.start(*controllers, registry=registry)
         await self.fake.advance(60)
+
+    def writes(self):
+        return [call for call in self.fake.writes() if "dryRun" not in call.request.params]
 
     def pods(self):
         return {pod["metadata"]["name"]: pod for pod in self.fake.list("pods")}

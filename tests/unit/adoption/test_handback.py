@@ -1,5 +1,7 @@
 """`understudy adopt --undo`, and both directions when they are killed."""
 
+import json
+
 import pytest
 
 from tests.support.groups import GROUPS, pod_template, role
@@ -7,7 +9,10 @@ from tests.support.scaling import ADAPTERS
 from tests.support.specs import manifest
 from tests.support.upstream import add_everything
 from understudy.controllers.api import labels
+from understudy.controllers.api.core import Pod
 from understudy.runtime.errors import SetupError, Unreachable
+from understudy.runtime.testing.pods import BEHAVIOUR
+from understudy.runtime.testing.recorder import is_serving
 
 THEIRS = ("roleinstances", "roleinstancesets", "controllerrevisions", "validatingwebhookconfigurations")
 
@@ -44,6 +49,18 @@ async def test_all_is_as_it_was_after_the_operator_has_run(site, fake):
     assert [each["type"] for each in fake.get(GROUPS, "wired")["status"]["conditions"]] == ["Ready"]
 
 
+async def test_a_file_that_an_editor_has_formatted_is_sent_as_upstream_wrote_it(site, fake):
+    """With indents the CRDs are too large for the server, and upstream compares revisions by their bytes."""
+    await site.theirs.add(manifest(role(pod=pod_template(args=["é && b"]))))
+    await site.adopt()
+    site.file.write_text(json.dumps(json.loads(site.file.read_text()), indent=4), newline="\r\n")
+    fake.forget_requests()
+    await site.undo()
+    assert not any(b"\n" in call.request.body for call in site.writes())
+    revisions = fake.requests("create", "controllerrevisions")
+    assert any(r'["é \u0026\u0026 b"]'.encode() in call.request.body for call in revisions)
+
+
 async def test_changed_instances_are_restarted_only_on_request(site, fake):
     await site.theirs.add(manifest(role(replicas=3)))
     await site.adopt()
@@ -64,6 +81,35 @@ async def test_changed_instances_are_restarted_only_on_request(site, fake):
     assert fake.names("roleinstances") == ["demo-engine-0", "demo-engine-1"]
     assert not any(labels.INSTANCE_LEAD in pod["metadata"]["labels"] for pod in site.pods().values())
     assert "engine:2" in str(fake.get(GROUPS, "demo")["spec"])
+
+
+async def test_pods_that_we_have_rebuilt_get_the_condition_that_upstream_needs(site, fake):
+    await site.theirs.add(manifest(role(size=2)))
+    await site.adopt()
+    await site.run_operator()
+    fake.delete("pods", "demo-engine-0-1")
+    await fake.advance(60)
+    await site.operator.kill()
+    assert "keeps 2 pods" in await site.undo()
+    await fake.advance(10)
+    assert all(pod.status.is_true(labels.IN_PLACE_READY_GATE) for pod in fake.list(Pod))
+    assert all(map(is_serving, site.pods().values()))
+
+
+async def test_an_unready_instance_is_kept_behind_a_gate_that_upstream_can_open(site, fake):
+    await site.theirs.add(manifest(role(size=2)))
+    await site.adopt()
+    await site.run_operator()
+    fake.patch("pods", "demo-engine-0-1", {"metadata": {"annotations": {BEHAVIOUR: "never-ready"}}})
+    await fake.advance(10)
+    await site.operator.kill()
+    before = site.running()
+    assert "keeps 2 pods" in await site.undo()
+    await fake.advance(10)
+    assert site.running() == before and not any(map(is_serving, site.pods().values()))
+    gates = {each["type"]: each for each in site.pods()["demo-engine-0-0"]["status"]["conditions"]}
+    assert gates[labels.IN_PLACE_READY_GATE]["status"] == "True"
+    assert gates[labels.INSTANCE_READY_GATE]["message"] == '[{"userAgent":"Lifecycle","key":"InstanceReady"}]'
 
 
 async def test_the_pods_of_a_group_that_was_made_anew_are_not_left_to_the_collector(site, fake):
@@ -90,7 +136,7 @@ async def is_killed(site, command, writes):
     """Runs the command, unless it needs more than so many writes."""
 
     def kill(call):
-        if call.matches("write") and len(site.fake.writes()) > writes:
+        if call.matches("write") and "dryRun" not in call.request.params and len(site.writes()) > writes:
             raise Unreachable("killed")
 
     site.fake.forget_requests()
@@ -121,7 +167,7 @@ WRITES = 30
 async def test_the_kills_below_cover_every_write(site):
     await small_canary(site)
     await site.adopt()
-    assert len(site.fake.writes()) == WRITES
+    assert len(site.writes()) == WRITES
 
 
 @pytest.mark.parametrize("writes", range(WRITES))

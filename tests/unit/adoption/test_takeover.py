@@ -293,7 +293,7 @@ async def test_a_proxys_404_is_not_taken_for_a_pod_that_has_gone(site, fake):
 async def test_a_dry_run_and_a_no_change_nothing(site, fake, monkeypatch):
     await site.theirs.add(manifest(role()))
     assert "keeps 1 pod" in await site.adopt(dry_run=True, yes=False)
-    assert not fake.writes()
+    assert not site.writes()
     monkeypatch.setattr("builtins.input", lambda prompt: "n")
     assert "not agreed to" in await site.refusal(site.adopt(yes=False))
     assert not site.file.exists()
@@ -316,7 +316,10 @@ async def test_nothing_is_changed_unless_the_file_can_be_saved(site, tmp_path):
 
 async def test_a_run_whose_file_is_lost_can_still_be_finished(site, fake):
     await add_canary(site.theirs)
-    with fake.faults.refuse(403, verb="patch", name="canary-engine-1-0"), pytest.raises(SetupError):
+    with (
+        fake.faults.refuse(409, verb="patch", name="canary-engine-1-0", times=None),
+        pytest.raises(SetupError),
+    ):
         await site.adopt()
     before = site.running()
     site.file.unlink()
@@ -324,3 +327,40 @@ async def test_a_run_whose_file_is_lost_can_still_be_finished(site, fake):
     assert "give the one that the first run saved" in await site.refusal(site.undo())
     await site.run_operator()
     assert site.running() == before
+
+
+@pytest.mark.parametrize(("size", "stuck"), [(1, "demo-engine-0"), (2, "demo-engine-0-1")])
+async def test_a_stuck_pod_whose_instance_upstream_has_deleted_gets_a_stand_in(site, fake, size, stuck):
+    await site.theirs.add(manifest(role(replicas=2, size=size)))
+    await fake.advance(5)
+    fake.patch("pods", stuck, {"metadata": {"finalizers": ["example.com/held"]}})
+    fake.delete("roleinstances", "demo-engine-0")
+    printed = await site.adopt()
+    await site.run_operator()
+    await fake.advance(120)
+    assert sum(map(is_serving, (e for name, e in site.pods().items() if name != stuck))) == 2 * size
+    assert fake.get(RoleBasedGroup, "demo").status.condition("Stalled").reason == "PodStuckTerminating"
+    assert f"keeps {size} pod" in printed
+
+    fake.patch("pods", stuck, {"metadata": {"finalizers": None}})
+    await fake.advance(120)
+    assert stuck in site.pods() and len(site.pods()) == 2 * size
+    assert fake.get(RoleBasedGroup, "demo").status.is_true("Ready")
+
+
+@pytest.mark.parametrize("dry_run", [True, False])
+@pytest.mark.parametrize(
+    ("write", "said"),
+    [
+        ({"verb": "create", "kind": "controllerrevisions"}, "ControllerRevision default/demo-"),
+        ({"verb": "delete", "kind": "controllerrevisions"}, "ControllerRevision default/demo-"),
+        ({"verb": "patch", "kind": "services"}, "Service default/s-demo-"),
+        ({"verb": "patch", "kind": "configmaps"}, "ConfigMap default/demo"),
+        ({"verb": "patch", "name": "demo-web-0"}, "Pod default/demo-web-0"),
+    ],
+)
+async def test_a_write_that_would_be_refused_is_found_before_the_first(site, fake, write, said, dry_run):
+    await site.theirs.add(manifest(role(replicas=2), role("web")))
+    with fake.faults.refuse(403, "against policy", times=None, **write):
+        refusal = await site.refusal(site.adopt(dry_run=dry_run))
+    assert said in refusal and "against policy" in refusal and not site.file.exists()

@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import pytest
 
-from tests.support.groups import STATELESS, pod_template, role
+from tests.support.groups import GROUPS, STATELESS, pod_template, role
 from understudy.controllers.api import labels
 from understudy.runtime.testing.pods import BEHAVIOUR
 
@@ -194,6 +194,22 @@ async def test_a_dead_node_frees_the_peers_and_a_stand_in_serves_until_the_name_
     fake.delete("pods", "demo-engine-0-0", gracePeriodSeconds=0)
     await fake.advance(30)
     assert list(harness.pods) == FIRST and min(ready) == 1 and not harness.is_true("Stalled")
+
+
+async def test_a_stuck_pod_of_an_earlier_group_of_that_name_stalls_it(harness, fake):
+    await harness.apply(role())
+    kill_node(fake, harness.pods["demo-engine-0"].spec.node_name)
+    fake.delete(GROUPS, "demo")
+    await fake.advance(10)
+    await harness.apply(role())
+    assert "waiting for an earlier pod" in harness.condition("Ready").message
+    await fake.advance(120)
+    stalled = harness.condition("Stalled")
+    assert stalled.reason == "PodStuckTerminating" and "demo-engine-0" in stalled.message
+
+    fake.delete("pods", "demo-engine-0", gracePeriodSeconds=0)
+    await fake.advance(30)
+    assert harness.is_true("Ready") and not harness.is_true("Stalled")
 
 
 async def test_a_stateless_instance_on_a_dead_node_is_replaced_under_a_new_name(harness, fake):
