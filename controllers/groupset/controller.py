@@ -10,11 +10,12 @@ import msgspec
 from prometheus_client import CollectorRegistry
 
 from understudy.controllers.api import labels
+from understudy.controllers.api.core import Pod
 from understudy.controllers.api.drafts import FIELDS_IGNORED
 from understudy.controllers.api.group import RoleBasedGroup
 from understudy.controllers.api.group_status import READY, ROLLING_UPDATE, STALLED
 from understudy.controllers.api.groupset import RoleBasedGroupSet
-from understudy.controllers.groupset import status
+from understudy.controllers.groupset import crowding, status
 from understudy.controllers.groupset.members import (
     Comparisons,
     has_served,
@@ -62,7 +63,10 @@ def controllers(registry: CollectorRegistry) -> list[Controller[Any]]:
             gone=forget,
             conditions=[READY, ROLLING_UPDATE, STALLED, FIELDS_IGNORED],
             watches=[
-                Watch(RoleBasedGroup, keys=_sets_of, when=lambda old, new: _inputs(old) != _inputs(new))
+                Watch(RoleBasedGroup, keys=_sets_of, when=lambda old, new: _inputs(old) != _inputs(new)),
+                Watch(
+                    Pod, keys=_set_short_of_room, when=lambda old, new: old.unschedulable != new.unschedulable
+                ),
             ],
         )
     ]
@@ -82,6 +86,12 @@ def _sets_of(cache: Cache, group: RoleBasedGroup) -> Iterator[Key]:
             yield key
 
 
+def _set_short_of_room(cache: Cache, pod: Pod) -> Iterator[Key]:
+    owner = pod.controller if pod.unschedulable else None
+    if owner and (group := cache.get(RoleBasedGroup, Key(pod.metadata.namespace, owner.name))):
+        yield from _sets_of(cache, group)
+
+
 async def _reconcile(memory: _Memory, ctx: Context, groupset: RoleBasedGroupSet) -> float | None:
     if groupset.deleting:
         return None
@@ -91,7 +101,8 @@ async def _reconcile(memory: _Memory, ctx: Context, groupset: RoleBasedGroupSet)
             ctx.event(groupset, "NoEffect", message, warning=True)
 
     owned, now = ctx.cache.owned(RoleBasedGroup, groupset), ctx.now().timestamp()
-    step = plan(groupset, owned, memory.comparisons.members(groupset, owned), now)
+    members = memory.comparisons.members(groupset, owned)
+    step = plan(groupset, owned, members, partial(crowding.shortages, ctx.cache), now)
     fault = None
     if step.trial not in (None, groupset.status.trial) and (step.update or step.recreate or step.delete):
         try:

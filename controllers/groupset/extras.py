@@ -19,9 +19,14 @@ class Extras(NamedTuple):
 
 
 def extras_of(
-    groupset: RoleBasedGroupSet, own: Mapping[int, Member], beyond: Mapping[int, Member], *, on_trial: bool
+    groupset: RoleBasedGroupSet,
+    own: Mapping[int, Member],
+    beyond: Mapping[int, Member],
+    *,
+    on_trial: bool,
+    give_way: bool,
 ) -> Extras:
-    """Of the groups `beyond` its own, only those that it keeps are left."""
+    """Of the groups `beyond` its own, only those that it keeps are left. To `give_way`, only ready ones."""
     budget = groupset.spec.budget
     pending = {index for index, each in own.items() if each.needs_extra(on_trial=on_trial)}
     unsettled = {index for index, each in own.items() if not each.settled}
@@ -37,7 +42,7 @@ def extras_of(
     old = [index for index, each in live.items() if each.ready and index not in new][
         : max(0, min(most, uncovered))
     ]
-    if not pending:
+    if not pending or give_way:
         return Extras({index: live[index] for index in kept + old})
 
     starting = [index for index in new if not live[index].ready]

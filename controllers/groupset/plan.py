@@ -1,6 +1,6 @@
 """Which of a set's groups to create, update and delete now. No I/O."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
@@ -47,9 +47,17 @@ class Plan:
     held_template: str = ""
     wake_at: float | None = None
 
+    def wake_by(self, moment: float | None) -> None:
+        if moment is not None:
+            self.wake_at = min(moment, self.wake_at or moment)
+
 
 def plan(
-    groupset: RoleBasedGroupSet, owned: Sequence[RoleBasedGroup], everyone: Mapping[int, Member], now: float
+    groupset: RoleBasedGroupSet,
+    owned: Sequence[RoleBasedGroup],
+    everyone: Mapping[int, Member],
+    shortages: Callable[[Iterable[Member]], Iterable[tuple[float, float]]],
+    now: float,
 ) -> Plan:
     budget, trial = groupset.spec.budget, trial_of(groupset, everyone)
     step = Plan(trial=trial, held_template=held_template(groupset, everyone))
@@ -68,7 +76,10 @@ def plan(
     extras = Extras()
     if groupset.surges:
         beyond = {index: member for index, member in everyone.items() if index not in own}
-        extras = extras_of(groupset, own, beyond, on_trial=trial is not None)
+        spans = list(shortages(own.values())) if trial else []
+        give_way = any(start <= now < end for start, end in spans)
+        step.wake_by(min((moment for span in spans for moment in span if moment > now), default=None))
+        extras = extras_of(groupset, own, beyond, on_trial=trial is not None, give_way=give_way)
     names = {member.wanted.metadata.name for member in (own | extras.kept).values()}
     step.delete = [group for group in owned if group.metadata.name not in names and not group.deleting]
 
@@ -91,7 +102,7 @@ def _as_routers_know(members: Mapping[int, Member], now: float, step: Plan) -> d
             known_at = ready_since(member.stored) + ROUTER_DELAY
             if known_at > now:
                 known[index] = member._replace(settled=False)
-                step.wake_at = min(known_at, step.wake_at or known_at)
+                step.wake_by(known_at)
     return known
 
 
