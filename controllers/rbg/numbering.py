@@ -23,6 +23,8 @@ def numberings(
         previous = planned.get(name) or group.status.role(name)
         if previous and previous.revision:
             gaps, size = previous.gaps, previous.last_size
+            if role and role.excluded_ordinals is None:
+                excluded = gaps  # the value cannot be read, and may well have named them
             if previous.suspension and not previous.suspension.resumed_at and controls.is_suspended(group):
                 count = size  # the gaps go with that size, whatever an autoscaler does meanwhile
         elif excluded != ordinals.NONE:

@@ -106,6 +106,14 @@ async def test_a_mistake_is_reported_and_an_unreadable_one_blocks_scale_in(
     assert running(harness) == after_scale_in
 
 
+async def test_a_scale_out_fills_no_gap_while_they_cannot_be_read(harness, fake):
+    fake.create(adapter("scaler", role="engine", replicas=2))
+    await harness.apply(excluding("1", 2))
+    await harness.apply(excluding("1;5", 2))
+    await scale(fake, 3)
+    assert running(harness) == [0, 2, 3]
+
+
 async def test_an_autoscaler_obeys_them_while_another_mistake_stalls_the_spec(harness, fake):
     fake.create(adapter("scaler", role="engine", replicas=3))
     await harness.apply(role(replicas=3))
