@@ -203,6 +203,7 @@ async def _keep(ctx: Context, group: RoleBasedGroup, wanted: Object) -> Object:
     except errors.NameTaken as error:
         if is_left_by_predecessor(ctx.cache.get(type(wanted), wanted.key), group):
             failure = errors.Failure(409, "Conflict", f"{kind} {name} of a deleted group has yet to go")
-            raise errors.Conflict(failure) from error
+            # As a conflict it would fail the pass, and warn of what the garbage collector ends in a moment.
+            raise errors.Refused(failure) from error
         remedy = f"delete or rename that {kind}, since the group makes its own, or rename the group"
         raise Blocked(Stall("NameTaken", f"{error}; {remedy}")) from error

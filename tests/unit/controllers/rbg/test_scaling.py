@@ -210,6 +210,20 @@ async def test_a_group_made_again_under_its_name_inherits_nothing(harness, fake)
     assert harness.condition("Stalled") is None
 
 
+async def test_a_predecessors_objects_that_are_yet_to_be_collected_give_no_warning(
+    harness, fake, monkeypatch
+):
+    await harness.apply(role())
+    with monkeypatch.context() as slow:
+        slow.setattr(fake.server.api.collector, "run", lambda: None)
+        fake.delete(GROUPS, "demo")
+        await harness.apply(role(), wait=3)
+    fake.server.api.collector.run()
+    await fake.advance(20)
+    assert harness.is_true("Ready")
+    assert [each["reason"] for each in fake.list("events") if each["type"] == "Warning"] == []
+
+
 async def test_the_gauges_follow_the_groups(harness, fake):
     await harness.apply(role(replicas=2), role("broken", pod=NEVER_READY))
     metric = harness.operator.metric
