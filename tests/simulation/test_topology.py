@@ -12,8 +12,9 @@ from tests.support.drains import ENABLED
 from tests.support.fleets import gpu_template
 from tests.support.groups import GROUPS, STATELESS, policy
 from tests.support.racks import BLOCK, RACK, colocating, packed, whereabouts
+from tests.support.scaling import SETS, groupset
 from tests.support.specs import component, custom, manifest
-from understudy.controllers.api import labels
+from understudy.controllers.api import controls, labels
 from understudy.runtime.testing.drainers import Kubectl
 
 MINUTE = 60
@@ -327,3 +328,66 @@ async def test_a_group_without_constraints_is_never_gated_or_patched():
         assert not any(
             "packing" in key or "planned" in key for p in seen for key in p["metadata"]["annotations"]
         )
+
+
+@pytest.mark.parametrize("inner", ["instance", "rule"])
+async def test_a_single_pod_prefers_its_planned_rack_if_another_role_needs_one(inner):
+    rules = {"near": ([*BOTH, "router"], IN_A_BLOCK)}
+    rules |= {"close": (["decode"], {"required": RACK})} if inner == "rule" else {}
+    decode = packed("decode", replicas=2, size=1, pack={}) if inner == "rule" else packed("decode")
+    roles = packed("prefill", 2, size=1, pack={}), decode, packed("router", size=1, gpus=0, pack={})
+    async with racks(a=[1, 1], b=[1, 1]) as site:
+        await site.create(colocating(**rules), manifest(*roles))
+        affinity = site.objects.get("pods", "demo-prefill-0")["spec"]["affinity"]["nodeAffinity"]
+        [term] = affinity["preferredDuringSchedulingIgnoredDuringExecution"]
+        [wish] = term["preference"]["matchExpressions"]
+        assert wish["key"] == RACK and wish["values"] != [site.where()["demo-decode-0"][0]]
+        assert "affinity" not in site.objects.get("pods", "demo-router-0")["spec"]
+
+
+async def test_the_drainer_is_told_what_a_spare_lacks():
+    async with racks(a=[1, 1], b=[1]) as site:
+        await site.create(manifest(packed(), annotations=ENABLED))
+        assert not await Kubectl(site.here.api).drain("n0", timeout=30)
+        [surge] = site.objects.list("surges")
+        assert f"needs 2 GPUs for 2 pods in one {RACK}" in surge["status"]["message"]
+        assert "Ready condition" not in surge["status"]["message"]
+
+
+def blue_green(image, replicas=2):
+    pod = gpu_template(1)
+    pod["spec"]["containers"][0]["image"] = image
+    roles = packed(size=1, pod=pod, pack={}), packed("router", size=1, pack={}, dependencies=["engine"])
+    strategy = {"type": "Recreate", "maxSurge": "100%", "maxUnavailable": 0}
+    return groupset(*roles, replicas=replicas, rolloutStrategy=strategy)
+
+
+@pytest.mark.parametrize("event", ["resume", "scale-out"])
+async def test_a_sets_bad_extras_give_their_gpus_to_its_own_groups(event):
+    async with racks(a=[1] * (5 if event == "resume" else 6)) as site:
+        await site.create(blue_green("engine:1"))
+        site.objects.patch(SETS, "fleet", {"spec": blue_green("engine:never-ready")["spec"]})
+        await anyio.sleep(MINUTE)
+        if event == "resume":
+            for value in ("true", None):
+                site.objects.patch(SETS, "fleet", {"metadata": {"annotations": {controls.SUSPENDED: value}}})
+                await anyio.sleep(4 * MINUTE)
+        else:
+            site.objects.patch(SETS, "fleet", {"spec": {"replicas": 3}})
+            await anyio.sleep(4 * MINUTE)
+        own = 2 if event == "resume" else 3
+        assert [site.ready(f"fleet-{index}")["status"] for index in range(own)] == ["True"] * own
+        assert len(site.objects.list(GROUPS)) == 2 * own
+
+
+async def test_a_group_that_can_never_be_placed_does_not_keep_a_sets_fix_from_being_tried():
+    async with racks(a=[2]) as site:
+        await site.create(blue_green("engine:1", replicas=1))
+        site.world.nodes.cordon("n0")
+        site.objects.patch(SETS, "fleet", {"spec": blue_green("engine:never-ready", replicas=1)["spec"]})
+        await anyio.sleep(MINUTE)
+        site.objects.patch(SETS, "fleet", {"spec": {"replicas": 2}})
+        await anyio.sleep(MINUTE)
+        assert len(site.objects.list(GROUPS)) == 2
+        await anyio.sleep(3 * MINUTE)
+        assert len(site.objects.list(GROUPS)) == 4

@@ -9,7 +9,7 @@ from understudy.controllers.api.core import Pod
 from understudy.controllers.rbg.objects.affinity import add_preference
 from understudy.runtime.objects import Json
 
-_WAITING = "Its instance waits for room in one topology domain. The group's Ready condition has the figures."
+_WAITING = "Its instance waits for room in one topology domain."
 
 
 def hold(pod: Json) -> None:
@@ -33,12 +33,13 @@ def release(pod: Pod, node: str, pins: Mapping[str, str], preferences: Mapping[s
     return {"metadata": {"annotations": annotations}, "spec": spec}
 
 
-def waiting(since: object) -> Json:
+def waiting(since: object, why: str) -> Json:
     """The scheduler never sees a gated pod, so we say in its stead that there is no room."""
-    state = {"status": "False", "reason": "Unschedulable", "message": _WAITING, "lastTransitionTime": since}
+    message = f"{_WAITING} {why}".strip()
+    state = {"status": "False", "reason": "Unschedulable", "message": message, "lastTransitionTime": since}
     return {"status": {"conditions": [{"type": "PodScheduled", **state}]}}
 
 
 def is_waiting(pod: Pod) -> bool:
     scheduled = pod.status.condition("PodScheduled")
-    return scheduled is not None and scheduled.status == "False" and scheduled.message == _WAITING
+    return scheduled is not None and scheduled.status == "False" and scheduled.message.startswith(_WAITING)

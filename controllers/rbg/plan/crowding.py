@@ -27,6 +27,14 @@ def report(inputs: Inputs, plan: Plan, site: Site, layout: Layout, waiting: Sequ
             plan.warnings.append(Stall("NoDomainFits", message))
 
 
+def for_pods(inputs: Inputs, site: Site, layout: Layout, seeker: Seeker, *, is_homeless: bool) -> str:
+    """A group is Ready without its spare, so that one's pods carry the figures, and its Surge quotes them."""
+    if not seeker.instance.spare_for:
+        return "The group's Ready condition has the figures."
+    why = _why(inputs, site, layout, seeker) if is_homeless else ""
+    return why and f"{why[0].upper()}{why[1:]}."
+
+
 def _why(inputs: Inputs, site: Site, layout: Layout, seeker: Seeker) -> str:
     """Goes inwards, as far as the first required level at which no domain was found."""
     if problem := inputs.cache.problem(Node):

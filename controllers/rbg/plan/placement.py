@@ -1,6 +1,6 @@
 """Holds back new pods that are under a topology constraint, and lets them go once they have a domain."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from understudy.controllers.api import labels
 from understudy.controllers.api.core import Pod
@@ -54,12 +54,17 @@ def plan(inputs: Inputs, plan: Plan) -> None:
     if gang_waits := _gang_waits(inputs, plan, waiting.values()):
         waiting |= {each.instance.name: each for each in due if each.instance.role in plan.gang_roles}
     sizes = {gpus(demand.requests) for batch in layout.members for demand in batch.demands} - {0}
+    packs = {unit.pack for unit in (*layout.members, *layout.scopes.values())}
+    levels = sorted({key for each in packs for key in (each.required, each.preferred) if key})
     for seeker in due:
         if seeker.instance.name not in waiting:
-            _release(plan, site.room, layout, seeker, seats.get(seeker.instance.name), mixed=len(sizes) > 1)
+            _release(plan, site.room, layout, seeker, seats.get(seeker.instance.name), sizes, levels)
     plan.promises = [] if gang_waits else list(_promises(inputs, plan, layout))
-    for seeker in waiting.values():
-        _wait(inputs, plan, seeker)
+    lacking = {each.instance.name for each in homeless}
+    for name, seeker in waiting.items():
+        _wait(
+            inputs, plan, seeker, crowding.for_pods(inputs, site, layout, seeker, is_homeless=name in lacking)
+        )
     crowding.report(inputs, plan, site, layout, homeless)
 
 
@@ -128,8 +133,15 @@ def _gang_waits(inputs: Inputs, plan: Plan, waiting: Iterable[Seeker]) -> bool:
 
 
 def _release(
-    plan: Plan, room: Room, layout: Layout, seeker: Seeker, seat: Sequence[str] | None, *, mixed: bool
+    plan: Plan,
+    room: Room,
+    layout: Layout,
+    seeker: Seeker,
+    seat: Sequence[str] | None,
+    sizes: Collection[int],
+    levels: Sequence[str],
 ) -> None:
+    """`sizes`, in GPUs, and `levels` are those of everything that was planned together with it."""
     packing, instance = seeker.packing, seeker.instance
     rules = layout.rules_over(instance.role, packing)
     wishes = [each.pack.required if each.rule == EXCLUSIVE else each.pack.preferred for each in rules]
@@ -138,8 +150,11 @@ def _release(
     for pod, node in zip(seeker.gated, seat or [""] * len(seeker.gated), strict=False):
         # The scheduler spreads small pods over nodes that large ones were to have. Single pods that are all
         # alike lose nothing by that, and are safer apart.
-        wants_node = packing and gpus(Demand.of(pod.spec).requests) and (mixed or instance.size > 1)
-        preferences = _labels(room, node, [*wishes, labels.HOSTNAME] if wants_node else wishes)
+        has_gpus = gpus(Demand.of(pod.spec).requests)
+        wants_node = packing and has_gpus and (len(sizes) > 1 or instance.size > 1)
+        # It also spreads them over the domains that other roles were to have whole.
+        shared = [key for key in levels if key not in packing.required] if has_gpus or not sizes else []
+        preferences = _labels(room, node, [*wishes, *shared, *([labels.HOSTNAME] if wants_node else [])])
         changes = domains.release(pod, node, _labels(room, node, packing.required) | homes, preferences)
         plan.patches.append(Write(Verb.PLACE, pod, changes))
 
@@ -163,11 +178,11 @@ def _promises(inputs: Inputs, plan: Plan, layout: Layout) -> Iterator[Promise]:
                 yield Promise(node, demand, keys[place] if place < len(keys) else None, batch in exclusive)
 
 
-def _wait(inputs: Inputs, plan: Plan, seeker: Seeker) -> None:
+def _wait(inputs: Inputs, plan: Plan, seeker: Seeker, why: str) -> None:
     is_young = inputs.now < seeker.instance.created + _YOUNG
     plan.wake_by(inputs.now + (_QUICK_LOOK if is_young else _SLOW_LOOK))
     plan.patches += (
-        Write(Verb.PATCH, pod, domains.waiting(to_datetime(int(inputs.now))))
+        Write(Verb.PATCH, pod, domains.waiting(to_datetime(int(inputs.now)), why))
         for pod in seeker.gated
         if not domains.is_waiting(pod)
     )

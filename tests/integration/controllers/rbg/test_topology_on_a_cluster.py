@@ -125,3 +125,16 @@ async def test_the_example_puts_each_instance_in_a_rack_and_all_in_a_block(new_t
     for document in yaml.safe_load_all((ROOT / "examples/topology.yaml").read_text()):
         await tenant.create(document)
     await reaches(tenant, "cc", "dd", "dd")
+
+
+@scenario
+async def test_single_pods_under_a_rule_leave_whole_the_racks_that_a_later_role_needs(new_tenant):
+    """Left to itself, the scheduler would put a prefill pod in nearly every rack."""
+    tenant = await new_tenant(nodes=0)
+    for rack in "aabbccdd":
+        await tenant.add_node({RACK: rack, BLOCK: "X"}, capacity={GPU: "1"})
+    await tenant.create(colocating(near=(["prefill", "decode"], {"required": BLOCK})))
+    prefill = packed("prefill", replicas=4, size=1, pack={})
+    await tenant.create(manifest(prefill, packed("decode", replicas=2, dependencies=["prefill"])))
+    await tenant.wait_condition(GROUPS, "demo")
+    assert not await tenant.events(reason="PlacementFailed")
