@@ -567,3 +567,12 @@ def test_a_set_that_may_lose_no_group_still_updates_those_that_have_no_instances
         strategy=strategy,
         roles={"a": {"replicas": 0}},
     )
+
+
+def test_a_group_that_is_made_again_counts_the_orphan_that_it_takes():
+    passes(
+        {"do": "disown_pod", "instance": 3, "then_wait": 0},
+        {"do": "meddle_with_member", "index": 1, "how": "delete"},
+        groups=2,
+        roles={"a": {}},
+    )

@@ -105,6 +105,8 @@ class Judge:
             self._adopt(new)
         if stored.meta["uid"] not in self._homes:
             return
+        if old and new and "ownerReferences" in new.meta and "ownerReferences" not in old.meta:
+            self._follow_to_new_owner(new)
         role, instance = self._homes[stored.meta["uid"]]
         pod = instance.pods[stored.key.name]
         if author == "operator" and old and (how := self._how_stopped(old, new)):
@@ -148,9 +150,23 @@ class Judge:
         if group := self.groups.get(stored.meta["ownerReferences"][0]["uid"]):
             role, name = group.role(given[labels.ROLE_NAME]), given[labels.INSTANCE_NAME]
             index = given.get(labels.INSTANCE_INDEX)
-            instance = role.instances.setdefault(name, Instance(name, index and int(index), role))
-            instance.pods[stored.key.name] = Pod(stored)
-            self._homes[stored.meta["uid"]] = role, instance
+            self._house(Pod(stored), role, name, index and int(index))
+
+    def _follow_to_new_owner(self, stored):
+        """An orphan outlives its group, and a new group of that name takes it."""
+        role, instance = self._homes[stored.meta["uid"]]
+        group = self.groups.get(stored.meta["ownerReferences"][0]["uid"])
+        if group and group is not role.group:
+            pod = instance.pods.pop(stored.key.name)
+            instance.update()
+            if not instance.pods:
+                del role.instances[instance.name]
+            self._house(pod, group.role(role.name), instance.name, instance.ordinal)
+
+    def _house(self, pod, role, name, ordinal):
+        instance = role.instances.setdefault(name, Instance(name, ordinal, role))
+        instance.pods[pod.name] = pod
+        self._homes[pod.uid] = role, instance
 
     def _is_explained(self, role, instance):
         is_wanted_gone = self.is_drained(instance) or role.may_restart(instance)
