@@ -11,7 +11,7 @@ import anyio
 from structlog.testing import capture_logs
 
 from tests.simulation.actors import ACTIONS, Stage, failures
-from tests.simulation.actors.owners import mend
+from tests.simulation.actors.owners import mend, release_again_if_asked
 from tests.simulation.checks import CHECKS
 from tests.simulation.checks.check import Violation
 from tests.simulation.checks.convergence import shortfall
@@ -117,9 +117,13 @@ async def _until(holds, *, within):
 
 
 async def _converges(stage, judge):
+    def has_arrived():
+        release_again_if_asked(stage.workload)
+        return not shortfall(judge, stage.workload)
+
     deadline = anyio.current_time() + CONVERGES_WITHIN
     while anyio.current_time() < deadline:
-        await _until(lambda: not shortfall(judge, stage.workload), within=deadline - anyio.current_time())
+        await _until(has_arrived, within=deadline - anyio.current_time())
         writes = stage.world.operator.writes
         await anyio.sleep(QUIET)
         if writes == stage.world.operator.writes and not shortfall(judge, stage.workload):

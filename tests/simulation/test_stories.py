@@ -576,3 +576,27 @@ def test_a_group_that_is_made_again_counts_the_orphan_that_it_takes():
         groups=2,
         roles={"a": {}},
     )
+
+
+def test_a_router_is_not_started_on_an_old_revision_whose_engine_never_served():
+    passes(
+        {"do": "release", "roles": "ab"},
+        policy=MATCHING,
+        roles={
+            "a": {"replicas": 4, "size": 2},
+            "b": {"needs": "ac"},
+            "c": {"replicas": 1, "size": 2, "min_ready": 5},
+        },
+        world={"gpus": 2},
+    )
+
+
+def test_a_set_that_has_given_up_on_a_slow_template_takes_the_next():
+    passes(
+        {"do": "release", "roles": "a", "then_wait": 0.1},
+        {"do": "resize_set"},
+        deadline=60,
+        groups=3,
+        roles={"a": {"update": "RecreatePod"}},
+        world={"start": 25, "stop": 20},
+    )

@@ -96,8 +96,8 @@ class Match:
             if role.paused:  # or a scale-in would end a revision, and move its traffic
                 kept |= _revisions_running(role)
             # A revision that never served has nothing to keep, and must not be started again.
-            served = self._served(role)
-            kept &= {*served, self._fallback[role] if served else ""} - {""}
+            served, fallback = self._served(role), self._fallback[role]
+            kept &= {*served, fallback if served and self._may_start(role, fallback) else ""} - {""}
             role.kept = kept | {role.revision} if self._new[role] else kept
 
     def pace(self, rollouts: Mapping[RolePlan, Rollout]) -> None:
@@ -168,14 +168,19 @@ class Match:
 
     def _fallback_for(self, role: RolePlan) -> str:
         """The revision of an instance that may not have the role's. A dependant's must have served before."""
-        needed = [other for other in self._roles if role in self._dependants[other]]
         best = self._fallback.get(role, "")
-        if not needed or (best and all(best in self._served(other) for other in needed)):
+        if self._may_start(role, best):
             return best
         if not role.blueprint.matched_roles and best not in self._served(role):
             return self._trials[role].fallback  # it has left the rule, and can use any revision of theirs
-        ready = set.intersection(*(other.index.ready_revisions() for other in needed))
+        ready = set.intersection(*(other.index.ready_revisions() for other in self._needed_by(role)))
         return "" if role.revision in ready else min(filter(role.blueprint_of, ready), default=best)
+
+    def _needed_by(self, role: RolePlan) -> list[RolePlan]:
+        return [other for other in self._roles if role in self._dependants[other]]
+
+    def _may_start(self, role: RolePlan, revision: str) -> bool:
+        return all(revision in self._served(other) for other in self._needed_by(role))
 
     def _counterpart(self, role: RolePlan, revision: str) -> str:
         """The revision of `role` that a dependant's talks to. Before the rule, each had a hash of its own."""

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from tests.simulation.actors.stage import ROLES, action
 from tests.simulation.workload import BAD_IMAGES, MATCHING, NAME, Role
+from tests.simulation.world.cluster import is_true
 
 WHICH = ("a", "a", "b", "ab")
 RELEASES = (
@@ -126,6 +127,19 @@ def delete_workload(stage, cascade="Background"):
     """The next edit makes it again."""
     if stage.workload.stored:
         stage.cluster.objects.delete(stage.workload.plural, NAME, propagationPolicy=cascade)
+
+
+def release_again_if_asked(workload):
+    """A set gives up on a template whose extra group passes the deadline, and asks for another."""
+    stored = workload.stored
+    if stored and not stored.deleting and is_true(stored, "Stalled"):
+        status = stored.body["status"]
+        trial, is_observed = (
+            status.get("trial", {}),
+            status.get("observedGeneration") == stored.meta["generation"],
+        )
+        if is_observed and trial.get("failed") and min(trial.get("indexes", [0])) >= workload.groups:
+            workload.edit("a", label=workload.roles["a"].label + 1)
 
 
 def mend(workload):
