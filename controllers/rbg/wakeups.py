@@ -5,6 +5,7 @@ from typing import Any
 
 from understudy.controllers.api import labels
 from understudy.controllers.api.adapter import ScalingAdapter
+from understudy.controllers.api.controls import PRE_PULL
 from understudy.controllers.api.core import (
     PODS_BY_NODE,
     ConfigMap,
@@ -64,7 +65,7 @@ def watches(pod_group: type[PodGroup]) -> list[Watch[Any]]:
         Watch(PodDisruptionBudget, keys=_groups_under_budget, when=_budget_changed, optional=True),
         Watch(PersistentVolumeClaim, keys=lambda cache, claim: (), optional=True),
         Watch(Namespace, keys=_groups_in, when=_opt_in_changed, optional=True),
-        Watch(Node, keys=_groups_with_spares_on, when=_drain_changed, optional=True),
+        Watch(Node, keys=_groups_that_rely_on, when=_drain_changed, optional=True),
         Watch(Node, keys=_groups_remembering, when=lambda old, new: False, optional=True),
         Watch(Node, keys=_groups_on, when=lambda old, new: old.status.down != new.status.down, optional=True),
     ]
@@ -187,10 +188,13 @@ def _groups_in(cache: Cache, namespace: Namespace) -> list[Key]:
     return [group.key for group in cache.list(RoleBasedGroup, namespace.metadata.name)]
 
 
-def _groups_with_spares_on(cache: Cache, node: Node) -> Iterator[Key]:
+def _groups_that_rely_on(cache: Cache, node: Node) -> Iterator[Key]:
+    """For a spare, or for a pre-pull."""
     for pod in cache.find(PODS_BY_NODE, node.metadata.name):
-        if SPARE_FOR in pod.metadata.labels:
-            yield from groups_of(pod)
+        for key in groups_of(pod):
+            group = cache.get(RoleBasedGroup, key)
+            if SPARE_FOR in pod.metadata.labels or (group and PRE_PULL in group.metadata.annotations):
+                yield key
 
 
 def _drain_changed(old: Node, new: Node) -> bool:

@@ -151,3 +151,12 @@ async def test_a_suspended_group_pulls_nothing(harness):
     await harness.apply(engines("engine:unpullable"), annotations=ON)
     await harness.apply(engines("engine:unpullable"), annotations=ON | {SUSPENDED: "true"})
     assert (harness.fake.list(Warmup), harness.pods) == ([], {})
+
+
+async def test_a_node_that_is_cordoned_meanwhile_is_not_waited_for(harness):
+    harness.fake.patch("nodes", "n1", {"metadata": {"annotations": {PULL_DELAY: "3000"}}})
+    await harness.apply(engines("engine:2"), annotations=ON)
+    assert images(harness) == ["engine:1"] * 3
+    harness.cordon("n1")
+    await harness.fake.advance(60)
+    assert images(harness) == ["engine:2"] * 3
