@@ -63,6 +63,7 @@ class Dialogue:
             lines, obstacles = [], list(plan.obstacles)
             for group, kept in plan.kept.items():
                 lines.append(f"{group}: keeps {_pods(kept)}")
+                lines += (f"  {note}" for note in plan.notes[group])
                 if changed := plan.restarted.get(group):
                     lines.append(f"  changed since, and would be deleted: {', '.join(changed)}")
             if plan.restarted and not restart_changed and not obstacles:

@@ -15,7 +15,7 @@ from understudy.adoption.steps import Stage, Step, Verb
 from understudy.adoption.survey import POD_GROUPS, WITH_WEBHOOKS, Definition, Survey, Webhooks
 from understudy.adoption.takeover import BEGUN, UNDOING
 from understudy.adoption.upstream import RoleInstance, RoleInstanceSet
-from understudy.controllers.api import labels
+from understudy.controllers.api import controls, labels
 from understudy.controllers.api.adapter import ScalingAdapter
 from understudy.controllers.api.core import ConfigMap, ControllerRevision, Pod, Service
 from understudy.controllers.api.group import RoleBasedGroup
@@ -33,6 +33,8 @@ class Handback:
     """Pods by group."""
     restarted: dict[Key, list[str]]
     """By group, the pods that upstream has no record of, or that have changed since."""
+    notes: dict[Key, list[str]]
+    """By group, what will differ."""
     obstacles: list[str]
     stages: list[Stage]
 
@@ -86,6 +88,7 @@ def plan_handback(found: Survey, record: Record) -> Handback:
         Stage("restoring instances", [_recreate(*each) for each in instances]),
         Stage("restoring revisions", [_recreate(*each) for each in revisions]),
         Stage("restoring specs", list(_specs(found, record))),
+        Stage("ending pauses, suspensions and restarts", list(_without_controls(found))),
         Stage("restoring status", list(_statuses(found, record, [*sets, *instances]))),
         Stage("giving back readiness gates", gates),
         Stage("giving back pods", returned),
@@ -101,7 +104,8 @@ def plan_handback(found: Survey, record: Record) -> Handback:
         ),
     ]
     restarted = {key: sorted(pod.metadata.name for pod in each) for key, each in doomed.items()}
-    return Handback(kept, restarted, list(_obstacles(found, record)), stages)
+    notes = {group.key: list(_notes(group)) for group in groups}
+    return Handback(kept, restarted, notes, list(_obstacles(found, record)), stages)
 
 
 def _obstacles(found: Survey, record: Record) -> Iterator[str]:
@@ -120,6 +124,20 @@ def _obstacles(found: Survey, record: Record) -> Iterator[str]:
         yield "the cluster is upstream's already"
     elif last and record.takeover not in (last.metadata.uid, last.metadata.annotations.get(UNDOING)):
         yield "the file is of an earlier takeover"
+
+
+def _notes(group: RoleBasedGroup) -> Iterator[str]:
+    if controls.is_paused(group):
+        yield "its pause ends; upstream holds a rollout only by `paused: true` in each role"
+    if controls.is_suspended(group):
+        yield "its suspension ends, and upstream will start its pods"
+
+
+def _without_controls(found: Survey) -> Iterator[Step]:
+    """They mean nothing to upstream, and would act again after another takeover."""
+    for obj in (each for kind in WITH_WEBHOOKS for each in found.cache.list(kind)):
+        if keys := obj.metadata.annotations.keys() & {*controls.ALL, controls.SET_RESTART_ASKED}:
+            yield Step(Verb.MERGE, obj, {"metadata": {"annotations": dict.fromkeys(keys)}})
 
 
 def _instance(pod: Pod) -> str:

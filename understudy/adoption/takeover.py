@@ -11,9 +11,9 @@ from functools import cache
 from understudy.adoption import upstream
 from understudy.adoption.groups import GroupMove, plan_group
 from understudy.adoption.steps import Stage, Step, Verb
-from understudy.adoption.survey import DEPENDANTS, SHARED, Definition, Survey, Webhooks
+from understudy.adoption.survey import DEPENDANTS, SHARED, WITH_WEBHOOKS, Definition, Survey, Webhooks
 from understudy.adoption.upstream import RoleInstance, RoleInstanceSet
-from understudy.controllers.api import labels
+from understudy.controllers.api import controls, labels
 from understudy.controllers.api.core import Pod, Service
 from understudy.controllers.api.crds import definitions
 from understudy.controllers.api.group import API_VERSION, RoleBasedGroup
@@ -58,7 +58,12 @@ def plan_takeover(found: Survey, last: Definition, file: str) -> Takeover:
     obstacles = [f"upstream's controller is running: {sign}" for sign in found.upstream_runs[:1]]
     if UNDOING in last.metadata.annotations:
         obstacles.append("an --undo was cut short; run it again first")
-    obstacles += [*dict.fromkeys(found.unreadable), *_unfit(found), *_strays(found)]
+    obstacles += [
+        *dict.fromkeys(found.unreadable),
+        *_unfit(found),
+        *_strays(found),
+        *_dormant_controls(found),
+    ]
     obstacles += (f"group {move.group.key}: {each}" for move in moves for each in move.obstacles)
 
     theirs = [kind for kind in SHARED if (crd := found.definition(kind)) and not _is_ours(crd)]
@@ -131,6 +136,19 @@ def _strays(found: Survey) -> Iterator[str]:
                 yield f"{kind.resource.kind} {obj.key} is in no group, and would be lost; delete it first"
             elif obj.metadata.finalizers:
                 yield f"{kind.resource.kind} {obj.key} has a finalizer that would hold its CRD; remove that"
+
+
+def _dormant_controls(found: Survey) -> Iterator[str]:
+    """Annotations that have done nothing so far, and would take running pods down."""
+    for obj in (each for kind in WITH_WEBHOOKS for each in found.cache.list(kind)):
+        effects = {controls.SUSPENDED: "stop"} if controls.is_suspended(obj) else {}
+        if controls.restarts_of(obj):
+            effects |= dict.fromkeys((controls.RESTART, controls.SET_RESTART), "restart")
+        for key in sorted(effects.keys() & obj.metadata.annotations.keys()):
+            yield (
+                f"{obj.resource.kind} {obj.key}: the annotation {key}, which upstream ignores, "
+                f"would {effects[key]} its pods; remove it"
+            )
 
 
 def _rewrites(found: Survey, theirs: list[type[Object]], stale: list[type[Object]]) -> Iterator[Step]:

@@ -8,8 +8,9 @@ from tests.support.groups import GROUPS, pod_template, role
 from tests.support.scaling import ADAPTERS
 from tests.support.specs import manifest
 from tests.support.upstream import add_everything
-from understudy.controllers.api import labels
+from understudy.controllers.api import controls, labels
 from understudy.controllers.api.core import Pod
+from understudy.controllers.api.group import RoleBasedGroup
 from understudy.runtime.errors import SetupError, Unreachable
 from understudy.runtime.testing.pods import BEHAVIOUR
 from understudy.runtime.testing.recorder import is_serving
@@ -94,6 +95,32 @@ async def test_pods_that_we_have_rebuilt_get_the_condition_that_upstream_needs(s
     await fake.advance(10)
     assert all(pod.status.is_true(labels.IN_PLACE_READY_GATE) for pod in fake.list(Pod))
     assert all(map(is_serving, site.pods().values()))
+
+
+async def test_a_finished_restart_is_not_repeated_by_the_next_takeover(site, fake):
+    await site.theirs.add(manifest(role(replicas=2)))
+    await site.adopt()
+    await site.run_operator()
+    fake.patch(GROUPS, "demo", {"metadata": {"annotations": {controls.RESTART: "2030-01-31T09:00:00Z"}}})
+    await fake.advance(120)
+    await site.operator.kill()
+    before = site.running()
+    await site.undo()
+    site.file.unlink()
+    await site.adopt()
+    await site.run_operator()
+    assert site.running() == before
+
+
+@pytest.mark.parametrize(
+    ("switch", "said"), [(controls.PAUSED, "its pause ends"), (controls.SUSPENDED, "its suspension ends")]
+)
+async def test_the_plan_says_that_upstream_neither_pauses_nor_suspends(site, fake, switch, said):
+    await site.theirs.add(manifest(role()))
+    await site.adopt()
+    fake.patch(GROUPS, "demo", {"metadata": {"annotations": {switch: "true"}}})
+    assert said in await site.undo()
+    assert switch not in fake.get(RoleBasedGroup, "demo").metadata.annotations
 
 
 async def test_an_unready_instance_is_kept_behind_a_gate_that_upstream_can_open(site, fake):

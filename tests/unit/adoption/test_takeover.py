@@ -12,7 +12,7 @@ from tests.support.scaling import ADAPTERS, adapter
 from tests.support.specs import manifest, variables
 from tests.support.upstream import add_canary, add_everything, canary, wired
 from understudy.adoption import upstream
-from understudy.controllers.api import labels
+from understudy.controllers.api import controls, labels
 from understudy.controllers.api.group import API_VERSION, RoleBasedGroup
 from understudy.controllers.api.podgroup import CoschedulingPodGroup
 from understudy.controllers.api.profile import ProfileSpec
@@ -224,6 +224,10 @@ def _role(**fields):
     return lambda fake: fake.patch(GROUPS, "demo", {"spec": manifest(role("web", **fields))["spec"]})
 
 
+def _annotated(key, value):
+    return lambda fake: fake.patch(GROUPS, "demo", {"metadata": {"annotations": {key: value}}})
+
+
 def _grace(fake):
     fake.patch("pods", "demo-web-0", {"metadata": {"annotations": {upstream.UPDATE_GRACE: "{}"}}})
 
@@ -250,6 +254,8 @@ def _old_service(fake):
             _role(dependencies=["nobody"]),
             'it would stall at spec.roles[0].dependencies[0]: there is no role "nobody"',
         ),
+        (_annotated(controls.SUSPENDED, "true"), "which upstream ignores, would stop its pods"),
+        (_annotated(controls.RESTART, "2030-01-31T09:00:00Z"), "would restart its pods"),
         (_grace, "pod demo-web-0 is in the grace period"),
         (_other_pattern, "has a stored template that does not fit"),
         (_old_service, "Service demo-web has the name of an older release"),
