@@ -12,7 +12,8 @@ from typing import NamedTuple, NoReturn
 import anyio
 
 from understudy.controllers.api.controls import format_time
-from understudy.controllers.api.core import ContainerStatus, Pod
+from understudy.controllers.api.core import Pod
+from understudy.controllers.api.pod_parts import ContainerStatus
 from understudy.printing import one_line
 from understudy.runtime import errors
 from understudy.runtime.errors import SetupError

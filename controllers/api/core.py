@@ -1,25 +1,20 @@
 """The built-in kinds that the controllers read, cut down to the fields that they read."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
-from functools import lru_cache
-from typing import Self, TypeVar, cast
+from typing import Self
 
-from msgspec import Raw, field, json
+from msgspec import Raw, field
 from msgspec.structs import replace
 
 from understudy.controllers.api.labels import GROUP_NAME, OWN_PREFIX, WARMUP_UID
+from understudy.controllers.api.pod_parts import PodSpec, PodStatus
 from understudy.controllers.api.scheduling import (
-    Affinity,
-    ContainerPort,
     Quantities,
-    Resources,
     SchedulingGate,
-    SpreadConstraint,
     Taint,
-    Toleration,
-    Unread,
 )
+from understudy.controllers.api.sharing import one_copy, shared_texts
 from understudy.controllers.api.topology import GATE, PLANNED_NODE
 from understudy.runtime import kinds
 from understudy.runtime.cache.store import Index
@@ -37,119 +32,6 @@ _OTHERS_ANNOTATIONS = frozenset({DELETION_COST, SAFE_TO_EVICT, DO_NOT_DISRUPT})
 _STEPS = frozenset({"PodScheduled", "PodReadyToStartContainers", "Initialized"})
 """Conditions that tell nothing once they are true."""
 _DOMAIN_GATE = SchedulingGate(GATE)
-
-Value = TypeVar("Value", bound=Hashable)
-
-# Not sys.intern: on Python 3.12 that never frees a string, and pods bring new ones without end.
-_recent = lru_cache(maxsize=8192)(lambda value: value)
-
-
-def _one_copy(value: Value) -> Value:
-    return cast(Value, _recent(value))
-
-
-class Container(Model, frozen=True):
-    name: str
-    image: str = ""
-    resources: Resources = Resources()
-    restart_policy: str = ""
-    ports: tuple[ContainerPort, ...] = ()
-
-
-class ReadinessGate(Model, frozen=True):
-    condition_type: str
-
-
-class ClaimSource(Model, frozen=True):
-    claim_name: str
-
-
-class Volume(Model, frozen=True):
-    persistent_volume_claim: ClaimSource | None = None
-
-
-class PodSpec(Model, frozen=True):
-    node_name: str = ""
-    containers: tuple[Container, ...] = ()
-    init_containers: tuple[Container, ...] = ()
-    readiness_gates: tuple[ReadinessGate, ...] = ()
-    volumes: tuple[Volume, ...] = ()
-    """The cache keeps only those with a claim."""
-    termination_grace_period_seconds: int = 30
-    resources: Resources = Resources()
-    overhead: Quantities = {}
-    node_selector: dict[str, str] = {}
-    affinity: Affinity = Affinity()
-    tolerations: tuple[Toleration, ...] = ()
-    topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
-    resource_claims: tuple[Unread, ...] = ()
-    scheduler_name: str = "default-scheduler"
-    scheduling_gates: tuple[SchedulingGate, ...] = ()
-
-    def compact(self, *, pinned: bool, named: bool) -> "PodSpec":
-        """Pods that ask for the same share all but their node and claims.
-
-        `pinned` drops an affinity that names one node. Unless `named`, containers lose names and images.
-        """
-        affinity = self.affinity if self.scheduling_gates else self.affinity.only_required()
-        common = replace(self, node_name="", volumes=(), affinity=Affinity() if pinned else affinity)
-        claims = tuple(volume for volume in self.volumes if volume.persistent_volume_claim)
-        shared = (_one_spec if named else _one_nameless_spec)(json.encode(common))
-        return replace(shared, node_name=_one_copy(self.node_name), volumes=claims)
-
-
-@lru_cache(maxsize=2048)
-def _one_spec(encoded: bytes) -> PodSpec:
-    return json.decode(encoded, type=PodSpec)
-
-
-@lru_cache(maxsize=256)
-def _one_nameless_spec(encoded: bytes) -> PodSpec:
-    def nameless(containers: tuple[Container, ...]) -> tuple[Container, ...]:
-        return tuple(
-            Container(
-                "", "", each.resources, each.restart_policy, tuple(p for p in each.ports if p.host_port)
-            )
-            for each in containers
-        )
-
-    spec = json.decode(encoded, type=PodSpec)
-    spec = replace(spec, containers=nameless(spec.containers), init_containers=nameless(spec.init_containers))
-    return _one_spec(json.encode(spec))
-
-
-class StateDetail(Model, frozen=True):
-    reason: str = ""
-    message: str = ""
-    exit_code: int | None = None
-    started_at: datetime | None = None
-    finished_at: datetime | None = None
-
-
-class ContainerState(Model, frozen=True):
-    waiting: StateDetail | None = None
-    running: StateDetail | None = None
-    terminated: StateDetail | None = None
-
-
-class ContainerStatus(Model, frozen=True):
-    name: str
-    ready: bool = False
-    restart_count: int = 0
-    image: str = ""
-    image_id: str = field(name="imageID", default="")
-    state: ContainerState = ContainerState()
-    last_state: ContainerState = ContainerState()
-
-
-class PodStatus(Status, frozen=True):
-    phase: str = ""
-    reason: str = ""
-    message: str = ""
-    container_statuses: tuple[ContainerStatus, ...] = ()
-    """Kept only for a group's pods, as are those of init containers."""
-    init_container_statuses: tuple[ContainerStatus, ...] = ()
-    start_time: datetime | None = None
 
 
 class Pod(Object, frozen=True):
@@ -201,7 +83,9 @@ class Pod(Object, frozen=True):
         spec = self.spec.compact(pinned=kind == "DaemonSet", named=is_ours)
         annotations, conditions = meta.annotations, status.conditions
         if is_ours:
-            status = replace(status, container_statuses=tuple(map(_shared_status, status.container_statuses)))
+            status = replace(
+                status, container_statuses=tuple(each.compact() for each in status.container_statuses)
+            )
         else:
             annotations = {
                 k: v for k, v in annotations.items() if k.startswith(OWN_PREFIX) or k in _OTHERS_ANNOTATIONS
@@ -210,32 +94,20 @@ class Pod(Object, frozen=True):
             status = PodStatus(reason=status.reason, message=status.message)
         meta = replace(
             meta,
-            namespace=_recent(meta.namespace),
-            labels=_shared(meta.labels),
-            annotations=_shared(annotations),
-            owner_references=_one_copy(meta.owner_references),
+            namespace=one_copy(meta.namespace),
+            labels=shared_texts(meta.labels),
+            annotations=shared_texts(annotations),
+            owner_references=one_copy(meta.owner_references),
         )
         conditions = tuple(
-            replace(each, type=_recent(each.type), status=_recent(each.status), reason=_recent(each.reason))
+            replace(
+                each, type=one_copy(each.type), status=one_copy(each.status), reason=one_copy(each.reason)
+            )
             for each in conditions
             if each.type not in _STEPS or each.status != "True"
         )
-        status = replace(status, conditions=conditions, phase=_recent(self.status.phase))
+        status = replace(status, conditions=conditions, phase=one_copy(self.status.phase))
         return replace(self, metadata=meta, spec=spec, status=status)
-
-
-def _shared_status(status: ContainerStatus) -> ContainerStatus:
-    return replace(
-        status,
-        name=_recent(status.name),
-        image=_recent(status.image),
-        image_id=_recent(status.image_id),
-        last_state=_recent(status.last_state),
-    )
-
-
-def _shared(texts: Mapping[str, str]) -> dict[str, str]:
-    return dict(zip(map(_recent, texts), map(_recent, texts.values()), strict=True))
 
 
 PODS_BY_NODE = Index(Pod, lambda pod: (pod.spec.node_name,) if pod.spec.node_name else ())
@@ -304,8 +176,10 @@ class Service(Object, frozen=True):
 
     def compact(self) -> Self:
         meta = self.metadata
-        meta = replace(meta, labels=_shared(meta.labels), annotations=_shared(meta.annotations))
-        return replace(self, metadata=meta, spec=replace(self.spec, selector=_shared(self.spec.selector)))
+        meta = replace(meta, labels=shared_texts(meta.labels), annotations=shared_texts(meta.annotations))
+        return replace(
+            self, metadata=meta, spec=replace(self.spec, selector=shared_texts(self.spec.selector))
+        )
 
 
 class ControllerRevision(Object, frozen=True):

@@ -15,7 +15,8 @@ from functools import cached_property, lru_cache
 import msgspec
 from msgspec.structs import replace
 
-from understudy.controllers.api.core import PODS_BY_NODE, Node, Pod, PodSpec, cluster_key
+from understudy.controllers.api.core import PODS_BY_NODE, Node, Pod, cluster_key
+from understudy.controllers.api.pod_parts import PodSpec
 from understudy.controllers.api.quantities import parse_quantity
 from understudy.controllers.api.scheduling import NodeTerm, Quantities, Resources, Taint
 from understudy.controllers.api.topology import PLANNED_NODE

@@ -12,8 +12,9 @@ from itertools import chain
 
 from msgspec.structs import replace
 
-from understudy.controllers.api.core import Container, Pod
+from understudy.controllers.api.core import Pod
 from understudy.controllers.api.labels import INSTANCE_NAME
+from understudy.controllers.api.pod_parts import Container
 from understudy.controllers.api.scheduling import Affinity
 from understudy.controllers.api.topology import PINNED, Pack, packing_of
 from understudy.controllers.shared.areas import Area, Site

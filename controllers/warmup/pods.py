@@ -5,9 +5,10 @@ from datetime import datetime, timedelta
 from typing import NamedTuple, TypeVar
 
 from understudy.controllers.api import labels
-from understudy.controllers.api.core import ContainerStatus, Pod
+from understudy.controllers.api.core import Pod
 from understudy.controllers.api.digests import digest
 from understudy.controllers.api.names import MAX_DNS_LABEL
+from understudy.controllers.api.pod_parts import ContainerStatus
 from understudy.controllers.api.warmup import PULL_IS_IMPOSSIBLE, PULL_IS_RETRIED, Actions, Warmup
 from understudy.runtime.objects import Json
 

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import msgspec
 
 from understudy.controllers.api import labels
-from understudy.controllers.api.core import Node, PodSpec
+from understudy.controllers.api.core import Node
 from understudy.controllers.api.group import Role, RoleBasedGroup
+from understudy.controllers.api.pod_parts import PodSpec
 from understudy.controllers.api.scheduling import Toleration
 from understudy.controllers.rbg.template import topology
 from understudy.controllers.rbg.template.meaning import without_nulls

@@ -9,8 +9,9 @@ from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime
 from typing import NamedTuple
 
-from understudy.controllers.api.core import Pod, StateDetail
+from understudy.controllers.api.core import Pod
 from understudy.controllers.api.group_status import InstanceFailure
+from understudy.controllers.api.pod_parts import StateDetail
 from understudy.controllers.rbg.plan.instances import Instance, ignores_failures
 from understudy.controllers.rbg.plan.marks import to_datetime
 from understudy.controllers.rbg.plan.model import Inputs, Plan

@@ -5,8 +5,9 @@ from collections.abc import Collection, Iterator, Sequence
 import msgspec
 
 from understudy.controllers.api import labels
-from understudy.controllers.api.core import PODS_BY_NODE, Node, Pod, PodSpec, cluster_key
+from understudy.controllers.api.core import PODS_BY_NODE, Node, Pod, cluster_key
 from understudy.controllers.api.drainers import Drainer, is_drained, is_kept_by_us
+from understudy.controllers.api.pod_parts import PodSpec
 from understudy.controllers.api.surge import Surge, is_draining
 from understudy.controllers.rbg.plan.index import RoleInstances
 from understudy.controllers.rbg.plan.instances import Instance

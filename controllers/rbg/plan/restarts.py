@@ -6,7 +6,8 @@ from datetime import datetime
 import msgspec
 
 from understudy.controllers.api import labels
-from understudy.controllers.api.core import ContainerStatus, Pod
+from understudy.controllers.api.core import Pod
+from understudy.controllers.api.pod_parts import ContainerStatus
 from understudy.controllers.rbg.plan.marks import to_datetime, to_seconds
 from understudy.runtime.objects import Model
 

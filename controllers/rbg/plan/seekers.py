@@ -8,7 +8,8 @@ import msgspec
 from msgspec.structs import replace
 
 from understudy.controllers.api import labels
-from understudy.controllers.api.core import Pod, PodSpec
+from understudy.controllers.api.core import Pod
+from understudy.controllers.api.pod_parts import PodSpec
 from understudy.controllers.api.scheduling import Toleration
 from understudy.controllers.api.topology import Colocation, Pack, Packing, packing_of
 from understudy.controllers.rbg.objects import gang

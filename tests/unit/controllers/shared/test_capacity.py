@@ -6,7 +6,8 @@ from collections import Counter
 import msgspec
 import pytest
 
-from understudy.controllers.api.core import Node, Pod, PodSpec
+from understudy.controllers.api.core import Node, Pod
+from understudy.controllers.api.pod_parts import PodSpec
 from understudy.controllers.shared.capacity import Demand, Room, describe, gpus
 from understudy.runtime.cache.reader import Cache
 
