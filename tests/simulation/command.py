@@ -38,8 +38,6 @@ def main():
         "--shrink", type=int, default=1, metavar="N", help="failures of each rule (default: 1)"
     )
     options = parser.parse_args()
-    gc.freeze()
-    gc.set_threshold(200_000)
     sys.exit(_replay(options) if options.replay else _explore(options))
 
 
@@ -56,7 +54,7 @@ def _replay(options):
 
 def _explore(options):
     failed, seconds = defaultdict(list), 0.0
-    with multiprocessing.Pool(options.jobs) as pool:
+    with multiprocessing.Pool(options.jobs, initializer=_collect_seldom) as pool:
         for seed, violation, cost in pool.imap(partial(_try, options.rule, options.theme), options.seeds):
             seconds += cost
             if violation:
@@ -70,6 +68,12 @@ def _explore(options):
     count, failures = len(options.seeds), sum(map(len, failed.values()))
     print(f"{count - failures} of {count} seeds passed, at {seconds / count:.3f} s of CPU each")
     return bool(failed)
+
+
+def _collect_seldom():
+    """In each worker, since from Python 3.14 on they are not forked from this process."""
+    gc.freeze()
+    gc.set_threshold(200_000)
 
 
 def _try(only, themes, seed):
