@@ -600,3 +600,15 @@ def test_a_set_that_has_given_up_on_a_slow_template_takes_the_next():
         roles={"a": {"update": "RecreatePod"}},
         world={"start": 25, "stop": 20},
     )
+
+
+def test_a_role_of_one_keeps_its_instance_while_a_peer_is_still_matched():
+    passes(
+        {"do": "release", "roles": "a", "then_wait": 0.1},
+        {"do": "toggle_matching", "then_wait": 8},
+        {"do": "release", "roles": "ab"},
+        policy=MATCHING,
+        roles={"a": {"replicas": 4, "size": 2}, "b": {"needs": "ac"}, "c": {"replicas": 1}},
+        world={"start": 0.3},
+        early=True,
+    )

@@ -102,6 +102,8 @@ class Availability(Check):
             is_alone = new.matched and all(each.matched != new.matched for each in whole)
             if is_alone and new.release in role.served and role.wanted and new.release != role.wanted.release:
                 limit = max(limit, terms.replicas + max(1, terms.surge) + 1)
+        elif _has_matched_instances(role.group) and any(each.release != new.release for each in whole):
+            limit = max(limit, terms.replicas + 1)  # it rolls with its peers until their last has gone
         limit += min(reliefs, max(1, terms.surge)) + len(self._urgent.intersection([new, *whole]))
         if new.live and len(whole) >= limit and not self.judge.refusals.excuse("pods") > self.cluster.now:
             self.fail("2-too-many-extras", f"{new.name} joined {len(whole)} instances, where {limit} may be")
@@ -124,6 +126,10 @@ class Availability(Check):
         since = self._protected_since.get(role.group, math.inf)
         able = max(since, self.judge.refusals.excuse(BUDGETS), self.world.operator.up_since)
         return able + MOMENT < self.cluster.now
+
+
+def _has_matched_instances(group):
+    return any(each.matched for role in group.roles.values() for each in role.instances.values())
 
 
 def _is_accepted(role):

@@ -67,8 +67,8 @@ class Sets(Check):
         for member in self._members():
             self.group_at_rest(member)
         self._was_whole[group] = was_whole = group not in self._short_since and is_true(old, "Ready")
-        if self._cover and self._whole_since.get(group, -math.inf) > self.cluster.now - RACE:
-            return  # it started beside the extras, and the set last saw it serve nothing
+        if self._whole_since.get(group, -math.inf) > self.cluster.now - RACE:
+            return  # the set last saw it short of instances
         # The set knows of a group only what its status says.
         known_by = max(self.judge.refusals.excuse(f"{GROUPS}/status"), self.world.operator.up_since) + MOMENT
         long_ago = self.cluster.now - MOMENT if known_by < self.cluster.now else -math.inf
