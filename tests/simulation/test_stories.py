@@ -612,3 +612,16 @@ def test_a_role_of_one_keeps_its_instance_while_a_peer_is_still_matched():
         world={"start": 0.3},
         early=True,
     )
+
+
+def test_a_set_may_update_a_group_in_the_instant_that_it_turns_whole():
+    passes(
+        {"do": "release", "roles": "a", "then_wait": 3},
+        {"do": "refuse_pods", "verb": "delete", "seconds": 2, "then_wait": 0},
+        {"do": "crash", "instance": "all", "then_wait": 0.1},
+        {"do": "autoscale", "then_wait": 0},
+        {"do": "reboot_node", "node": 1, "seconds": 70},
+        groups=3,
+        roles={"a": {"size": 2, "ordered": True, "surge": 1, "adapter": True}},
+        world={"stop": 20},
+    )
