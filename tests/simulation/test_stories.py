@@ -625,3 +625,16 @@ def test_a_set_may_update_a_group_in_the_instant_that_it_turns_whole():
         roles={"a": {"size": 2, "ordered": True, "surge": 1, "adapter": True}},
         world={"stop": 20},
     )
+
+
+def test_a_routers_first_start_brings_back_no_revision_that_its_engines_have_left():
+    passes(
+        {"do": "release", "roles": "a"},
+        {"do": "crash"},
+        policy=MATCHING,
+        roles={
+            "a": {"replicas": 4, "size": 3, "components": "ordered", "stateless": True},
+            "b": {"needs": "ac"},
+        },
+        world={"gpus": 2, "lag": 0.7},
+    )

@@ -80,7 +80,8 @@ class Match:
             for role in roles
         )
         has_old = any(len(role.updated) < len(role.instances) for role in roles)
-        if not has_old and (is_over or not any(self._trials[role].fallback for role in roles)):
+        # With no old instance left, only a revision that every role has served on is worth bringing back.
+        if not has_old and (is_over or not all(self._trials[role].fallback for role in roles)):
             for role in roles:
                 role.keeps_last = True
             return
