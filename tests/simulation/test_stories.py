@@ -638,3 +638,24 @@ def test_a_routers_first_start_brings_back_no_revision_that_its_engines_have_lef
         },
         world={"gpus": 2, "lag": 0.7},
     )
+
+
+def test_a_broken_matched_instance_beside_a_serving_extra_does_not_hang_the_next_release():
+    passes(
+        {"do": "add_or_remove_role"},
+        {"do": "bad_release", "roles": "a"},
+        {"do": "add_or_remove_role"},
+        policy=MATCHING,
+        roles={"a": {"replicas": 1}, "b": {}, "c": {"surge": 2}},
+    )
+
+
+def test_a_pause_that_rebuilds_what_was_taken_leaves_a_sets_batch_unspent():
+    passes(
+        {"do": "release", "roles": "a", "to": {"size": 1}},
+        {"do": "hold", "roles": "a"},
+        {"do": "resize_set"},
+        groups=3,
+        roles={"a": {"size": 3}},
+        world={"stop": 6},
+    )

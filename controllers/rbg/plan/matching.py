@@ -123,8 +123,10 @@ class Match:
                 and not self._new.get(role)
                 and len(_last_ones(role, rollout.pending)) == len(rollout.pending)
             ):
-                # After a third edit, an earlier extra may be the last of its revision too.
-                kept = len(_last_ones(role, role.index.everyone - role.updated - role.ledger.leaving))
+                # After a third edit, an earlier extra may be the last of its revision, or the last to serve.
+                old = role.index.everyone - role.updated - role.ledger.leaving
+                serving = set() if rollout.pending & role.ledger.available else old & role.ledger.available
+                kept = len(_last_ones(role, old) | {each.revision for each in serving})
                 rollout.surge, rollout.needs_extra = (
                     max(1, rollout.surge, kept + 1 - role.budget.replicas),
                     True,

@@ -20,8 +20,8 @@ class Sets(Check):
         self._had_extras = False
         self._was_whole = {}
         """By group, whether it was whole when the set last updated it."""
-        self._hit = defaultdict(dict)
-        """By role and release, its takes from whole groups before it had served anywhere, by instance."""
+        self._hit = defaultdict(set)
+        """By role and release, the whole groups from which it took before it had served anywhere."""
         self.cluster.on(GROUPS, self._group_changed)
         self.cluster.on(SETS, self._set_changed)
 
@@ -83,16 +83,19 @@ class Sets(Check):
         release = role.wanted.release
         peers = (each.roles.get(role.name) for each in self.judge.groups.values())
         if take.release != release and not any(peer and release in peer.served for peer in peers):
-            takes = self._hit[role.name, release]
-            takes[take.instance] = take
-            if len(hit := {each.role.group.name for each in takes.values()}) > max(1, self._budget):
+            hit = self._hit[role.name, release]
+            hit.add(group.name)
+            if len(hit) > max(1, self._budget):
                 self.fail("1-set-spreads", f"{release} has never served, and has taken from {sorted(hit)}")
 
     def instance_changed(self, role, instance):
-        """One that was only gated, and serves again as it was, has been given back."""
-        for takes in self._hit.values() if instance.counts else ():
-            if instance in takes and takes[instance].release == instance.release and role.wanted.paused:
-                del takes[instance]
+        """A paused role that is whole again, with no pod of the release, has got back what was taken."""
+        release = role.wanted.release
+        if role.wanted.paused and (hit := self._hit.get((role.name, release))):
+            instances = role.instances.values()
+            is_whole = sum(each.counts for each in instances) >= role.wanted.replicas
+            if is_whole and not any(release in each.releases for each in instances):
+                hit.discard(role.group.name)
 
     def group_at_rest(self, group):
         roles = (role for role in group.roles.values() if role.wanted)
