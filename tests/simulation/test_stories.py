@@ -659,3 +659,13 @@ def test_a_pause_that_rebuilds_what_was_taken_leaves_a_sets_batch_unspent():
         roles={"a": {"size": 3}},
         world={"stop": 6},
     )
+
+
+def test_a_third_edit_gets_its_further_extra_after_the_matching_rule_has_gone():
+    passes(
+        {"do": "disconnect_node"},
+        {"do": "toggle_matching"},
+        {"do": "release", "roles": "a"},
+        policy={"rollingUpdate": {"matchRevisions": True}},
+        roles={"a": {}, "b": {"replicas": 1, "size": 2}},
+    )

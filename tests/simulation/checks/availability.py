@@ -97,7 +97,7 @@ class Availability(Check):
         limit = terms.replicas + max(terms.surge, spares, is_on_trial)
         if new.matched or any(each.matched for each in whole):
             # Each matched revision in use keeps an instance, even where the role has no place for it.
-            revisions = {each.matched for each in (new, *whole)}
+            revisions = {each.matched or each.release for each in (new, *whole)}
             limit = max(limit, terms.replicas + (len(revisions) > 1), len(revisions) + spares)
             is_alone = new.matched and all(each.matched != new.matched for each in whole)
             if is_alone and new.release in role.served and role.wanted and new.release != role.wanted.release:
