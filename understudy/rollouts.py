@@ -153,9 +153,13 @@ def _spec_after_undo(group: RoleBasedGroup, revision: Revision) -> Json:
 
 
 def _sized_as(present: Role | None, role: Json) -> Json:
-    """Replica counts and excluded ordinals stay as they are. A role that comes back gets 1."""
+    """What no revision holds stays as it is: see `Role.unsized`. A role that comes back gets 1 replica."""
     key = labels.EXCLUDED_ORDINALS
     sized: Json = role | {"replicas": present.replicas if present else 1}
+    if present and present.rolling_update.type == "InPlaceIfPossible":
+        strategy = role.get("rolloutStrategy", {})
+        update = {"type": present.rolling_update.type} | strategy.get("rollingUpdate", {})
+        sized["rolloutStrategy"] = strategy | {"rollingUpdate": update}
     annotations = {each: value for each, value in sized.pop("annotations", {}).items() if each != key}
     if present and key in present.annotations:
         annotations[key] = present.annotations[key]

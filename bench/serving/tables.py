@@ -26,7 +26,7 @@ class _Setup(NamedTuple):
 _SETUPS = {
     "smg": _Setup("`smg`, default settings", "smg", ["lost", "stuck"]),
     "matched": _Setup("`sglang-router`, matched revisions", "sglang-router", ["lost", "mixed", "stuck"]),
-    "sglang-router": _Setup("`sglang-router`, default settings", "sglang-router", []),
+    "sglang-router": _Setup("`sglang-router`, default settings", "sglang-router", ["lost", "stuck"]),
 }
 
 
@@ -63,8 +63,6 @@ def _totals(results: Results, scenario: str, setup: str, changes: Iterable[str])
 
 
 def _verdict(counts: Counter[str], must_be_zero: Sequence[str]) -> str:
-    if not must_be_zero:
-        return ""
     return "miss" if any(counts[name] for name in must_be_zero) else "pass"
 
 

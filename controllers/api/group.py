@@ -127,8 +127,10 @@ class InPlaceUpdateStrategy(Model, frozen=True):
 class RollingUpdate(Model, frozen=True):
     """Budgets count instances, not pods."""
 
-    type: UpdateType = "InPlaceIfPossible"
-    """Only images, labels and annotations can change in place."""
+    type: UpdateType | None = None
+    """Only images, labels and annotations can change in place. The default is InPlaceIfPossible, except that
+    no container restarts in place if the group runs a router that ignores readiness gates.
+    """
     max_unavailable: IntOrPercent = 1
     """How far below replicas a rollout may go. A percentage rounds up, or down if there is a surge."""
     max_surge: IntOrPercent = 0
@@ -236,9 +238,15 @@ class Role(Model, frozen=True):
 
     @property
     def unsized(self) -> "Role":
-        """Without what says how many instances it has, and which: no revision holds that."""
+        """Without what says how many instances it has, and which: no revision holds that.
+
+        Nor does one hold InPlaceIfPossible, which our earlier CRDs filled in, so that hashes stay the same.
+        """
         others = {key: value for key, value in self.annotations.items() if key != labels.EXCLUDED_ORDINALS}
-        return replace(self, replicas=1, annotations=others)
+        strategy = self.rollout_strategy
+        if strategy.rolling_update.type == "InPlaceIfPossible":
+            strategy = replace(strategy, rolling_update=replace(strategy.rolling_update, type=None))
+        return replace(self, replicas=1, annotations=others, rollout_strategy=strategy)
 
     @property
     def rolling_update(self) -> RollingUpdate:

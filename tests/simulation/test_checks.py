@@ -11,6 +11,7 @@ from understudy.controllers.rbg.objects import discovery
 from understudy.controllers.rbg.plan import canary, hangs, quarantine, set_lead, update
 from understudy.controllers.rbg.plan.matching import Match
 from understudy.controllers.rbg.plan.rollout import Rollout
+from understudy.controllers.rbg.template import traffic
 from understudy.controllers.shared import retirement
 from understudy.runtime.kube.transport import Response
 from understudy.runtime.testing.fake.storage import Stored
@@ -43,6 +44,10 @@ def dropping(verb, kind, containing="", after=3):
         world.operator.meddle = meddle
 
     return sabotage
+
+
+def overlooking(fact):
+    return lambda world, monkeypatch: monkeypatch.setattr(traffic, fact, lambda blueprint: False)
 
 
 def never_stalling(world, monkeypatch):
@@ -213,6 +218,14 @@ CASES = {
     "match-starts-too-early": (
         story(BAD, b={"needs": "a"}, policy=MATCHING),
         misreading('"dependencies":["a"]', '"dependencies":[]'),
+    ),
+    "stop-restarts-in-service": (
+        story({"do": "change_image"}, a={"probed": True, "update": ""}),
+        overlooking("has_probe"),
+    ),
+    "stop-unseen-by-router": (
+        story({"do": "change_image"}, a={"size": 2, "update": ""}, b={"routes": True}),
+        overlooking("runs_gate_blind_router"),
     ),
     "pull-costs-an-instance": (
         story({"do": "release_image", "image": "unpullable"}, pre_pull=True) | {"world": {"pull": 8}},

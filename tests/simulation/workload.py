@@ -32,6 +32,9 @@ class Role:
     stateless: bool = False
     sidecar: bool = False
     """The engine has a second part, a native sidecar that holds the GPU."""
+    probed: bool = False
+    routes: bool = False
+    """Its containers have the flag of a router that watches pods and ignores their readiness gates."""
     image: str = "1"
     worker_image: str = ""
     version: int = 1
@@ -70,7 +73,7 @@ class Role:
     @property
     def release(self):
         shape = f"{self.size}{self.components[:1]}{'x' * self.stateless}{'m' * (self.mistake == 'template')}"
-        shape += "t" * bool(self.toleration) + "c" * self.sidecar
+        shape += "t" * bool(self.toleration) + "c" * self.sidecar + "q" * self.probed + "w" * self.routes
         shape += {"required": "R", "preferred": "P", "": ""}[self.pack]
         image = "_".join(filter(None, (self.image, self.worker_image)))
         return f"{image}.v{self.version}{self.worker_version}{self.label}.s{shape}"
@@ -209,7 +212,7 @@ def _object(kind, spec, annotations):
 
 def _role(name, role, roles):
     update = {
-        "type": role.update,
+        **({"type": role.update} if role.update else {}),
         "maxUnavailable": role.unavailable,
         "maxSurge": role.surge,
         "partition": role.partition,
@@ -264,6 +267,8 @@ def engine_of(role, *, is_lead):
 
 def _template(role, engine):
     gpu = {"resources": {"limits": {GPU: "1"}}}
+    engine |= {"readinessProbe": {"tcpSocket": {"port": 80}}} if role.probed else {}
+    engine |= {"command": ["router", "--service-discovery"]} if role.routes else {}
     spec = {"containers": [engine if role.sidecar else engine | gpu]}
     if role.sidecar:
         spec["initContainers"] = [{"name": "sidecar", "image": "sidecar:1", "restartPolicy": "Always", **gpu}]

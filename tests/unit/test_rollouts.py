@@ -23,3 +23,12 @@ async def test_undo_goes_back_to_the_last_revision_that_had_other_pods(fake, edi
         await harness.apply(role(pod=pod_template(image), update=update), wait=10)
     revisions = await rollouts.history(harness.operator.manager.client("cli"), harness.group)
     assert rollouts.undo_target(harness.group, revisions, None).number == expected
+
+
+async def test_undo_keeps_the_update_type_that_no_revision_holds(fake):
+    harness = GroupHarness(fake)
+    for image in ("engine:1", "engine:2"):
+        await harness.apply(role(pod=pod_template(image), update={"type": "InPlaceIfPossible"}), wait=10)
+    first, _ = await rollouts.history(harness.operator.manager.client("cli"), harness.group)
+    changed = [line for line in rollouts.undo_diff(harness.group, first) if line.startswith(("- ", "+ "))]
+    assert len(changed) == 2 and all("image: engine:" in line for line in changed)

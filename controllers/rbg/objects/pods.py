@@ -10,7 +10,7 @@ from understudy.controllers.api import labels, names
 from understudy.controllers.api.group import Role, RoleBasedGroup
 from understudy.controllers.api.topology import PACKING
 from understudy.controllers.rbg.objects import discovery
-from understudy.controllers.rbg.template import topology
+from understudy.controllers.rbg.template import topology, traffic
 from understudy.controllers.rbg.template.blueprint import Blueprint, Part, Slot
 from understudy.controllers.rbg.template.meaning import without_nulls
 from understudy.runtime.objects import Json
@@ -41,7 +41,8 @@ def readiness_gates(role: Role, blueprint: Blueprint) -> tuple[str, ...]:
     """Only the gates that are needed, since a gated pod cannot turn Ready while the operator is down."""
     update = role.rolling_update
     gates = [labels.INSTANCE_READY_GATE] if len(blueprint.slots) > 1 else []
-    if update.in_place_update_strategy.grace_period_seconds and update.type != "RecreatePod":
+    needs_own = not gates and not blueprint.matched_revision and traffic.has_probe(blueprint)
+    if (needs_own or update.in_place_update_strategy.grace_period_seconds) and update.type != "RecreatePod":
         gates.append(labels.IN_PLACE_READY_GATE)
     return tuple(gates)
 

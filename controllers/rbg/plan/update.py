@@ -5,6 +5,7 @@ still counts as old, so a pod that the update deleted is never taken for one tha
 """
 
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from typing import NamedTuple
 
 from understudy.controllers.api import labels
@@ -14,8 +15,9 @@ from understudy.controllers.rbg.plan.creation import add_pods
 from understudy.controllers.rbg.plan.gates import set_gate
 from understudy.controllers.rbg.plan.instances import Instance, ignores_failures, revision_of
 from understudy.controllers.rbg.plan.marks import to_seconds
-from understudy.controllers.rbg.plan.model import Verb, Write
+from understudy.controllers.rbg.plan.model import Inputs, Verb, Write
 from understudy.controllers.rbg.plan.role import RolePlan
+from understudy.controllers.rbg.template import traffic
 from understudy.controllers.rbg.template.blueprint import Slot
 from understudy.controllers.rbg.template.inplace import PodChange, change
 from understudy.controllers.shared.retirement import TIMESTAMP_ROUNDING
@@ -91,9 +93,23 @@ def _changes_from(role: RolePlan, revision: str) -> Changes | None:
     changes = change(old, role.blueprint) if old else None
     if changes is None or not any(change.in_place for change in changes.values()):
         return None
-    if role.spec.rolling_update.type == "RecreatePod" and not all(c.unchanged for c in changes.values()):
+    chosen = role.spec.rolling_update.type
+    if chosen == "RecreatePod" and not all(each.unchanged for each in changes.values()):
         return None
-    return changes
+    interrupts = any(each.images or not each.in_place for each in changes.values())
+    return None if chosen is None and interrupts and _has_gate_blind_router(role.inputs) else changes
+
+
+def _has_gate_blind_router(inputs: Inputs) -> bool:
+    """Such a router lets go of a leader only when it is deleted. One that is being replaced still counts."""
+    wanted = inputs.accepted.resolved.blueprints
+    older = (
+        inputs.revisions.blueprint(name, revision)
+        for name, instances in inputs.instances.by_role.items()
+        for revision in instances.revisions()
+        if name not in wanted or revision != wanted[name].revision
+    )
+    return any(map(traffic.runs_gate_blind_router, filter(None, chain(wanted.values(), older))))
 
 
 def _work_for(role: RolePlan, instance: Instance) -> _Work | None:
@@ -109,12 +125,25 @@ def _work_for(role: RolePlan, instance: Instance) -> _Work | None:
             work.going.append(pod)
         elif change:
             work.patched.append((pod, change))
+    if any(_would_restart_in_service(role, pod) for pod in work.restarted):
+        return None
     if not work.missing:
         return work
     # A pod that stays is patched last, so a missing pod that starts after an unready one might wait for ever.
     unready = {pod.metadata.name for pod, _ in work.patched if not pod.containers_ready}
     awaited = {slot.component for slot in role.blueprint.slots if instance.name + slot.suffix in unready}
     return work if all(awaited.isdisjoint(slot.start_after) for slot in work.missing) else None
+
+
+def _would_restart_in_service(role: RolePlan, pod: Pod) -> bool:
+    """A gate cannot be added to a pod, so one that was made without it is better replaced."""
+    is_single = len(role.blueprint.slots) == 1
+    may_recreate = role.spec.rolling_update.type != "InPlaceOnly"
+    return is_single and may_recreate and not _has_gate(pod) and traffic.has_probe(role.blueprint)
+
+
+def _has_gate(pod: Pod) -> bool:
+    return any(gate.condition_type in labels.GATES for gate in pod.spec.readiness_gates)
 
 
 def _is_beyond_patching(role: RolePlan, instance: Instance, known: Mapping[str, Changes]) -> bool:
@@ -158,9 +187,7 @@ def _take_out_of_service(role: RolePlan, instance: Instance, work: _Work) -> boo
     if leader in work.going:
         return True
     # Traffic stops only once the kubelet has acted on the gate.
-    gated = [
-        pod for pod in staying if any(g.condition_type in labels.GATES for g in pod.spec.readiness_gates)
-    ]
+    gated = list(filter(_has_gate, staying))
     if shutting or any(pod.ready and pod not in instance.cut_off for pod in gated):
         return False
     changes = [gate for pod in staying for gate in marks.gate_conditions(pod)]

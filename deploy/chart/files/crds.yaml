@@ -324,8 +324,9 @@ spec:
                               - InPlaceOnly
                               - RecreatePod
                               description: Only images, labels and annotations can
-                                change in place.
-                              default: InPlaceIfPossible
+                                change in place. The default is InPlaceIfPossible,
+                                except that no container restarts in place if the
+                                group runs a router that ignores readiness gates.
                             maxUnavailable:
                               x-kubernetes-int-or-string: true
                               minimum: 0
@@ -1198,8 +1199,10 @@ spec:
                                       - InPlaceOnly
                                       - RecreatePod
                                       description: Only images, labels and annotations
-                                        can change in place.
-                                      default: InPlaceIfPossible
+                                        can change in place. The default is InPlaceIfPossible,
+                                        except that no container restarts in place
+                                        if the group runs a router that ignores readiness
+                                        gates.
                                     maxUnavailable:
                                       x-kubernetes-int-or-string: true
                                       minimum: 0

@@ -33,6 +33,11 @@ async def test_an_in_place_update_loses_no_request_through_smg(new_tenant, share
 
 
 @scenario
+async def test_a_new_image_loses_no_request_through_sglang_router(new_tenant, shared):
+    await counts_of(new_tenant, shared, "sglang-router", "image")
+
+
+@scenario
 async def test_a_matched_rollout_loses_and_mixes_none_through_sglang_router(new_tenant, shared):
     assert (await counts_of(new_tenant, shared, "matched", "recreate"))["mixed"] == 0
 

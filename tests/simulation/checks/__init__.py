@@ -12,6 +12,7 @@ from tests.simulation.checks.order import Order
 from tests.simulation.checks.pacing import Pacing
 from tests.simulation.checks.pre_pull import PrePull
 from tests.simulation.checks.releases import Releases
+from tests.simulation.checks.routing import Routing
 from tests.simulation.checks.set_rollouts import SetRollouts
 from tests.simulation.checks.sets import Sets
 from tests.simulation.checks.spot_notices import SpotNotices
@@ -36,6 +37,7 @@ CHECKS = (
     Pacing,
     Order,
     Stops,
+    Routing,
     SpotNotices,
     Matching,
     PrePull,
