@@ -16,6 +16,7 @@ from bench import (
     drain,
     fleet,
     foreign,
+    growth,
     idle,
     limits,
     mirror,
@@ -54,6 +55,7 @@ SCENARIOS: dict[str, Scenario] = {
     "limits": limits.ours,
     "adopt": adopt.ours,
     "commands": commands.ours,
+    "growth": growth.ours,
 }
 
 

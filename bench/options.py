@@ -33,6 +33,7 @@ def add(parser: argparse.ArgumentParser) -> None:
         ("--set-groups", 600, "wide: groups in the set"),
         ("--warmup-nodes", 1000, "wide: nodes to warm up"),
         ("--packed-instances", 50, "topology: instances of 3 nodes"),
+        ("--growth-groups", 1000, "growth: groups, with half as many instances and a fifth as many nodes"),
         ("--foreign-pods", 50_000, "foreign: replayed pods"),
         ("--limit-groups", 10_000, "limits: replayed groups, each with half a node and 6 other pods"),
         ("--churn", 10_000, "foreign: changes to them, sent at 500 a second"),

@@ -23,6 +23,7 @@ _TITLES = {
     "limits": "The largest cluster",
     "adopt": "Adopt",
     "commands": "Commands",
+    "growth": "Large inputs",
 }
 _CHARTED = (
     "Create: time",

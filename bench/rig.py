@@ -182,7 +182,7 @@ class Rig:
         parts = {name: cpu_seconds(process.pid) for name, process in self.cluster.processes.items()}
         return {
             "cpu": cpu_seconds(self._operator.process.pid) if self._operator else 0,
-            "harness_cpu": parts.pop("kubelets") + time.process_time(),
+            "harness_cpu": parts.pop("kubelets", 0) + time.process_time(),
             "control_plane_cpu": sum(parts.values()),
             **{name.removeprefix("kube-").replace("-", "_") + "_cpu": used for name, used in parts.items()},
         }

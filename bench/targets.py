@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
+from bench.growth import WORK
 from bench.results import Results
 from bench.topology import WAYS
 from understudy.runtime.host.leader import WRITE_SECONDS
@@ -44,6 +45,7 @@ def tables(results: Results) -> dict[str, list[Row]]:
         "limits": _limits(results),
         "adopt": _adopt(results),
         "commands": _commands(results),
+        "growth": _growth(results),
     }
     return {
         scenario: [row for row in (*found, *_health(results, scenario)) if not math.isnan(row.ours)]
@@ -225,6 +227,17 @@ def _commands(results: Results) -> Iterator[Row]:
     yield Row(
         "100 unit tests on the fake cluster, pytest's start included", "s", ours("fake_tests_seconds"), 2
     )
+
+
+def _growth(results: Results) -> Iterator[Row]:
+    ours = partial(results.median, "growth")
+    for work, (label, unit) in WORK.items():
+        few, many = ours(f"{work}_quarter_size"), ours(f"{work}_full_size")
+        short, long = ours(f"{work}_quarter_seconds"), ours(f"{work}_full_seconds")
+        yield Row(f"{label}: time for {many:,.0f} {unit}", "s", long, 5)
+        yield Row(f"{label}: our CPU", "s", ours(f"{work}_full_cpu"))
+        yield Row(f"{label}: the control plane's CPU", "s", ours(f"{work}_full_control_plane_cpu"))
+        yield Row(f"{label}: time, against {few:,.0f} {unit}", "x", long / short, many / few, "as the input")
 
 
 def _health(results: Results, scenario: str) -> Iterator[Row]:
