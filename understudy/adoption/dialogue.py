@@ -40,7 +40,7 @@ class Dialogue:
             usual = begun if Path(begun).is_file() else f"understudy-adopt-{last.metadata.uid[:8]}.json"
             path = (save or Path(usual)).absolute()
             plan = plan_takeover(found, last, begun or str(path))
-            obstacles = [*plan.obstacles, *await rehearsal.refusals(self._client, plan.stages)]
+            obstacles = [*plan.obstacles, *await rehearsal.refusals(self._client, found, plan.stages)]
             if self._is_settled(list(_describe(plan, resumes=bool(begun))), obstacles):
                 break
         if self._dry_run:

@@ -3,15 +3,18 @@ from msgspec.structs import replace
 from prometheus_client import CollectorRegistry
 
 from bench import upstream
+from understudy.adoption import policies
 from understudy.adoption.dialogue import Dialogue
-from understudy.adoption.survey import Webhooks
 from understudy.controllers import catalog
 from understudy.metrics.runtime import ApiMetrics
 from understudy.runtime.errors import SetupError
 from understudy.runtime.kube.client import Client
 from understudy.runtime.kube.concurrency import ConcurrencyLimit
 from understudy.runtime.kube.gate import Caller, Gate
+from understudy.runtime.kube.transport import Response
 from understudy.runtime.testing.fake.kinds import schemaless_definition
+
+ADMISSION = [each for each in policies.RESOURCES if each.version == "v1"]
 
 
 class Site:
@@ -21,7 +24,7 @@ class Site:
 
     def __init__(self, fake, file, capsys):
         self.fake, self.file, self._capsys = fake, file, capsys
-        fake.install(*upstream.crds(), schemaless_definition(Webhooks.resource))
+        fake.install(*upstream.crds(), *map(schemaless_definition, ADMISSION))
         fake.add_node("n0", ready_delay=1, stop_delay=1)
         self.theirs = upstream.Upstream(self.store)
         # The fake calls no webhook, which would pass for one that answers.
@@ -33,6 +36,8 @@ class Site:
 
     async def send(self, request):
         """The fake cannot have managedFields written, which the test on a real cluster covers."""
+        if "/admissionregistration.k8s.io/" in request.path and "/v1/" not in request.path:
+            return Response(404, b"404 page not found")
         is_unmodelled = b'"managedFields"' in (request.body or b"")
         return await self.fake.server.send(replace(request, body=b"{}") if is_unmodelled else request)
 
