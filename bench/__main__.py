@@ -76,7 +76,7 @@ def main(argv: list[str] | None = None) -> int:
                 failed.append(name)
             else:
                 fresh[name].append({k: round(v, 4) for k, v in (figures | {"load_before": load}).items()})
-            results.machine = describe_machine()
+            results.machines[name] = describe_machine()
             results.runs = {key: runs for key, runs in (results.runs | {name: fresh[name]}).items() if runs}
             results.save(args.results)
     print(report.markdown(results))

@@ -10,6 +10,7 @@ from bench.serving import tables as serving
 from bench.targets import Row, tables
 
 _TITLES = {
+    "serving": "Serving",
     "fleet": "Fleet",
     "idle": "Idle GPUs",
     "mirror": "Mirror",
@@ -39,51 +40,46 @@ _LEFT, _LONGEST_BAR, _ROW_HEIGHT = 190, 360, 40
 
 
 def markdown(results: Results) -> str:
-    return _measured(results, [*_serving_sections(results), *_other_sections(results)])
+    """For the terminal, with each figure's target."""
+    sections = _sections(results, with_targets=True)
+    return "\n".join(f"### {_TITLES[scenario]}\n\n{text}" for scenario, text in sections.items())
 
 
 def publish(results: Results, page: Path) -> None:
-    """Replaces Serving's figures in the page if it was run, and the others' if any was.
-
-    It draws the chart beside the page if Fleet's peer was run.
-    """
+    """Replaces the figures of each scenario that was run. If Fleet's peer was, it draws the chart too."""
     text = page.read_text()
-    if sections := _serving_sections(results):
-        text = _replaced(text, "serving figures", _measured(results, sections))
-    if sections := _other_sections(results):
-        figures, image = _measured(results, sections), page.with_suffix(".svg")
-        fleet = tables(results).get("fleet", [])
-        rows = [row for row in fleet if row.label in _CHARTED and not math.isnan(row.peer)]
-        picture = f"![Fleet: Understudy beside the peer]({image.name})\n\n" if rows else ""
-        text = _replaced(text, "figures", picture + figures)
-        if rows:
-            image.write_text(chart(rows))
+    for scenario, figures in _sections(results, with_targets=False).items():
+        text = _replaced(text, scenario, figures)
     page.write_text(text)
+    fleet = tables(results).get("fleet", [])
+    if rows := [row for row in fleet if row.label in _CHARTED and not math.isnan(row.peer)]:
+        page.with_suffix(".svg").write_text(chart(rows))
 
 
-def _replaced(text: str, part: str, figures: str) -> str:
-    first, last = f"<!-- {part} -->", f"<!-- end of {part} -->"
+def _replaced(text: str, scenario: str, figures: str) -> str:
+    first, last = f"<!-- {scenario} -->", f"<!-- end of {scenario} -->"
     text, found = re.subn(f"{first}.*{last}", lambda _: f"{first}\n{figures}{last}", text, flags=re.DOTALL)
     if not found:
         raise ValueError(f"the page lacks the lines {first} and {last}")
     return text
 
 
-def _measured(results: Results, sections: list[str]) -> str:
-    return "\n\n".join([f"Measured on {results.machine}.", *sections]) + "\n"
+def _sections(results: Results, *, with_targets: bool) -> dict[str, str]:
+    def aligned(columns: list[list[str]]) -> str:
+        return _aligned([each for each in columns if with_targets or each[0] not in ("Target", "Result")])
 
-
-def _serving_sections(results: Results) -> list[str]:
-    return [f"### {title}\n\n{_aligned(columns)}" for title, columns in serving.tables(results)]
-
-
-def _other_sections(results: Results) -> list[str]:
-    sections = []
+    sections = {}
+    if setups := [f"**{title}**\n\n{aligned(columns)}" for title, columns in serving.tables(results)]:
+        sections["serving"] = "\n\n".join([*setups, _source(results, "serving", "Totals")])
     for scenario, rows in tables(results).items():
-        ours, peer = (len(results.runs.get(name, ())) for name in (scenario, f"{scenario}-peer"))
-        runs = f"Runs: {ours}" + (f", and {peer} of the peer" if peer else "")
-        sections += [f"### {_TITLES[scenario]}", _table(rows), f"{runs}. Each figure is their median."]
+        sections[scenario] = f"{aligned(_columns(rows))}\n\n{_source(results, scenario, 'Medians')}"
     return sections
+
+
+def _source(results: Results, scenario: str, summary: str) -> str:
+    ours, peer = (len(results.runs.get(name, ())) for name in (scenario, f"{scenario}-peer"))
+    runs = f"{ours} run{'s' * (ours > 1)}" + f", and {peer} of the peer" * bool(peer)
+    return f"{summary} of {runs}: {results.machines.get(scenario)}.\n"
 
 
 def chart(rows: list[Row]) -> str:
@@ -114,15 +110,14 @@ def _bar(x: int, y: int, width: float, colour: str, label: str) -> str:
     )
 
 
-def _table(rows: list[Row]) -> str:
-    columns = [
+def _columns(rows: list[Row]) -> list[list[str]]:
+    return [
         ["Figure", *(row.label for row in rows)],
         ["Understudy", *(_shown(row.ours, row.unit) for row in rows)],
         ["Peer", *(_shown(row.peer, row.unit) for row in rows)],
         ["Target", *(_target(row) for row in rows)],
         ["Result", *(row.verdict for row in rows)],
     ]
-    return _aligned(columns)
 
 
 def _aligned(columns: list[list[str]]) -> str:

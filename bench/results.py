@@ -16,9 +16,10 @@ from bench.options import ROOT, Figures
 
 @dataclass
 class Results:
-    machine: str = ""
     runs: dict[str, list[Figures]] = field(default_factory=dict)
     """By scenario. A peer's is named like `fleet-peer`."""
+    machines: dict[str, str] = field(default_factory=dict)
+    """By scenario: where, when and on which commit it ran."""
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -40,6 +41,6 @@ def describe_machine() -> str:
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
     commit = subprocess.check_output(["git", "rev-parse", "--short", "HEAD"], cwd=ROOT, text=True).strip()
     return (
-        f"{len(os.sched_getaffinity(0))} cores ({cpu}), {memory:.0f} GiB, Linux, "
+        f"{len(os.sched_getaffinity(0))} cores ({cpu}), {memory:.0f} GiB, "
         f"Python {platform.python_version()}, commit {commit}, {datetime.now(UTC):%Y-%m-%d}"
     )

@@ -47,7 +47,7 @@ def tables(results: Results) -> Iterator[Table]:
             ["Result", *verdicts],
             *(_column(f"Peer: {count}", count, peer) for count in ("sent", "cut", "failed", "mixed")),
         ]
-        yield Table(f"Serving: {setup.title}", columns)
+        yield Table(setup.title, columns)
 
 
 def _totals(results: Results, scenario: str, setup: str, changes: Iterable[str]) -> Counter[str]:

@@ -14,7 +14,7 @@ def fleet(**figures):
 
 
 def verdicts(scenario, **runs):
-    results = Results("", {name.replace("_", "-"): found for name, found in runs.items()})
+    results = Results({name.replace("_", "-"): found for name, found in runs.items()})
     return {row.label: row.verdict for row in tables(results)[scenario]}
 
 
@@ -37,16 +37,17 @@ def test_many_groups_are_judged_by_the_group():
     assert (found["Create: writes a group"], found["Create: CPU a group"]) == ("pass", "miss")
 
 
-def test_publishing_replaces_only_the_figures_and_draws_the_chart(tmp_path):
+def test_publishing_gives_the_figures_without_their_targets_and_draws_the_chart(tmp_path):
     page = tmp_path / "performance.md"
-    page.write_text("before\n<!-- figures -->\nstale\n<!-- end of figures -->\nafter\n")
+    page.write_text("before\n<!-- fleet -->\nstale\n<!-- end of fleet -->\nafter\n")
     runs = {"fleet": [fleet(create_writes=2500)], "fleet-peer": [fleet(create_writes=10_000)]}
     for _ in range(2):
-        report.publish(Results("a machine", runs), page)
+        report.publish(Results(runs, {"fleet": "a machine"}), page)
 
     text = page.read_text()
     assert text.startswith("before\n") and text.endswith("after\n") and "stale" not in text
-    assert text.count("| 2,500 ") == text.count("(performance.svg)") == 1
+    assert text.count("| 2,500 ") == text.count("Medians of 1 run, and 1 of the peer: a machine.") == 1
+    assert "3,000" not in text and "3,000" in report.markdown(Results(runs))
     *_, ours, peer = ElementTree.parse(tmp_path / "performance.svg").findall("{*}rect")
     assert float(peer.get("width")) == 4 * float(ours.get("width"))
 

@@ -55,7 +55,7 @@ def run(setup, change="recreate", **counts):
 
 
 def columns(*runs, peer=()):
-    [table] = tables(Results("", {"serving": list(runs), "serving-peer": list(peer)}))
+    [table] = tables(Results({"serving": list(runs), "serving-peer": list(peer)}))
     return {heading: cells for heading, *cells in table.columns}
 
 
@@ -87,15 +87,15 @@ def test_matching_stands_beside_the_peer_with_the_same_router():
 
 
 def test_the_report_has_no_peer_columns_without_a_peer():
-    text = report.markdown(Results("", {"serving": [run("smg")]}))
+    text = report.markdown(Results({"serving": [run("smg")]}))
     assert "| 4,000 " in text and "Peer" not in text
 
 
 def test_publishing_serving_alone_keeps_the_other_figures(tmp_path):
-    others = "<!-- figures -->\nFleet's\n<!-- end of figures -->\n"
+    others = "<!-- fleet -->\nFleet's\n<!-- end of fleet -->\n"
     page = tmp_path / "performance.md"
-    page.write_text(f"<!-- serving figures -->\nstale\n<!-- end of serving figures -->\n{others}")
-    report.publish(Results("", {"serving": [run("smg")]}), page)
+    page.write_text(f"<!-- serving -->\nstale\n<!-- end of serving -->\n{others}")
+    report.publish(Results({"serving": [run("smg")]}), page)
     text = page.read_text()
     assert "| 4,000 " in text and "stale" not in text and text.endswith(others)
 
