@@ -120,8 +120,11 @@ def _compare(
 ) -> _Comparison:
     """Compares with `live`, the whole document, if given, and else with what the struct shows of it."""
     names = _field_names(wanted)
+    differing = [name for name in names if getattr(stored, name) != getattr(wanted, name)]
+    if not differing and _has_first_metadata(stored, wanted, exclusive):
+        return _Comparison({}, {})
     if exclusive:  # encoding only what differs keeps a quiet pass cheap
-        names = [name for name in names if getattr(stored, name) != getattr(wanted, name)]
+        names = differing
     have, want = _fields(stored, names), _fields(wanted, names)
     record = None if exclusive else stored.metadata.annotations.get(WRITTEN_FIELDS)
     written = (_parsed(record) or outline(have)) | {"metadata": _written_keys(stored)}
@@ -199,10 +202,21 @@ def _annotations(wanted: Object) -> dict[str, str]:
     return {**given, WRITTEN_KEYS: ",".join(sorted(keys))} if keys else {}
 
 
-def _document(owner: Object, wanted: Object, namespace: str, exclusive: bool) -> Json:
+def _first_annotations(wanted: Object, exclusive: bool) -> dict[str, str]:
+    """Those that the object is created with."""
     annotations = _annotations(wanted)
     if not exclusive and (record := _record(_fields(wanted, _field_names(wanted)))):
         annotations[WRITTEN_FIELDS] = record
+    return annotations
+
+
+def _has_first_metadata(stored: Object, wanted: Object, exclusive: bool) -> bool:
+    meta = stored.metadata
+    return meta.labels == wanted.metadata.labels and meta.annotations == _first_annotations(wanted, exclusive)
+
+
+def _document(owner: Object, wanted: Object, namespace: str, exclusive: bool) -> Json:
+    annotations = _first_annotations(wanted, exclusive)
     metadata = msgspec.structs.replace(
         wanted.metadata, namespace=namespace, annotations=annotations, owner_references=(owner.as_owner(),)
     )

@@ -38,6 +38,7 @@ class Runner:
         self._triggers = Triggers(controller, shared.cache, self.queue)
         self._unconfirmed_writes: dict[Key, set[Target]] = {}
         self._dispatching = anyio.CancelScope()
+        self._now = asyncio.get_running_loop().time
         self._metrics = metrics = shared.metrics.reconcile
         self._seconds = metrics.seconds.labels(controller.name)
         self._results = {
@@ -92,9 +93,7 @@ class Runner:
     async def _run_pool(self, passes: TaskGroup, least: Priority) -> None:
         workers = asyncio.Semaphore(self.controller.workers)
         while True:
-            with anyio.move_on_after(STUCK_AFTER if workers.locked() else None) as wait:
-                await workers.acquire()
-            if wait.cancelled_caught:
+            if not await _acquired(workers):
                 # While requests queue, every pass is slow, and more passes would only make them slower.
                 if not self.shared.gate.limit.saturated:
                     workers = asyncio.Semaphore(self.controller.workers)
@@ -120,7 +119,7 @@ class Runner:
             self.queue.succeeded(key)
             return
         if obj := shared.cache.get(self.controller.kind, key):
-            self.loops.notice_edit(obj, anyio.current_time())
+            self.loops.notice_edit(obj, self._now())
         writes = self.loops.observer()
         ctx = self.context(key, shared, writes, urgent=work.priority is Priority.URGENT)
         client = ctx.client
@@ -137,14 +136,14 @@ class Runner:
                 self._unconfirmed_writes[key] = client.unconfirmed_writes
             writes.fight = None  # a retry repeats its writes even if nobody undid them
             wait = error.retry_after if isinstance(error, errors.ApiError) else 0
-            if hot := self.loops.judge(work, writes, None, anyio.current_time()):
+            if hot := self.loops.judge(work, writes, None, self._now()):
                 wait = max(wait, self._slow_down(ctx, hot, writes))
             self.queue.failed(key, wait, client.own_changes)
             self._report_failure(ctx, error, uid)
         else:
             self.errors.pop(key, None)
             self._results["success" if again_in is None else "requeue_after"].inc()
-            if hot := self.loops.judge(work, writes, again_in, anyio.current_time()):
+            if hot := self.loops.judge(work, writes, again_in, self._now()):
                 again_in = self._slow_down(ctx, hot, writes)
             self.queue.succeeded(key, again_in, client.own_changes)
         self._seconds.observe(shared.clock.monotonic() - began)
@@ -197,6 +196,15 @@ class Runner:
     def _warn(self, ctx: Context, reason: str, message: str) -> None:
         if (obj := ctx.cache.get(self.controller.kind, ctx.key)) is not None:
             ctx.event(obj, reason, message, warning=True)
+
+
+async def _acquired(workers: asyncio.Semaphore) -> bool:
+    """False if no worker came free within `STUCK_AFTER`."""
+    if not workers.locked():
+        return await workers.acquire()
+    with anyio.move_on_after(STUCK_AFTER):
+        return await workers.acquire()
+    return False
 
 
 def _checked_delay(returned: object) -> float | None:
