@@ -64,6 +64,11 @@ class Client:
         self._stores = {} if cache is None else cache.stores
         self._observer = observer
 
+    @property
+    def is_busy(self) -> bool:
+        """A request made now would queue behind others."""
+        return self._gate.limit.saturated
+
     async def get(self, kind: type[T], key: Key) -> T | None:
         """A live read, which also brings the cache up to date."""
         store = self._stores.get(kind)

@@ -59,17 +59,18 @@ class StatusWriter:
             self._progress_writes = 0
         elif not _shows_progress(group.status, report):
             self._unwritten = None
-        elif finishing or self._due_at(report, now) <= now:
+        elif finishing or self._due_at(report, now, ctx.client.is_busy) <= now:
             await self._write_ready(ctx, group, report)
             self._progress_writes += 1
         if finishing:
             await ctx.set_condition(group, ROLLING_UPDATE, False, "AllUpdated")
-        return self._due_at(report, now) if self._unwritten else None
+        return self._due_at(report, now, ctx.client.is_busy) if self._unwritten else None
 
-    def _due_at(self, report: Report, now: float) -> float:
+    def _due_at(self, report: Report, now: float, is_busy: bool) -> float:
         if self._unwritten is None:
             self._unwritten_since = now
-        if report != self._unwritten:
+        # While requests queue, a group is quiet only because its pods' writes are waiting.
+        if report != self._unwritten or is_busy:
             self._quiet_until = now + backoff(
                 self._progress_writes + 1, first=FIRST_QUIET, longest=LONGEST_QUIET
             )

@@ -1,6 +1,9 @@
 """`Available`, the state that `kubectl get` shows, and the Events of a rollout."""
 
+import anyio
+
 from tests.support.groups import GROUPS, nine_pods, pod_template, role
+from tests.support.specs import manifest
 from understudy.controllers.api.group_status import PROGRESS_DEADLINE
 
 NEVER_READY = pod_template("engine:never-ready")
@@ -114,3 +117,20 @@ async def test_an_edit_that_leaves_it_available_does_not_write_the_condition(har
     fake.forget_requests()
     await harness.apply(role(replicas=3, pod=pod_template(version=2)))
     assert not [call for call in fake.writes(GROUPS) if b'"Available"' in call.request.body]
+
+
+async def test_a_rise_in_the_counts_waits_while_requests_queue_but_not_for_over_20_s(harness, fake):
+    await harness.apply(role(replicas=3))
+    for ordinal in (0, 1):
+        harness.behave(f"demo-engine-{ordinal}", "never-ready")
+    await fake.advance(1)
+    fake.faults.delay(3, times=None, verb="create", kind="pods")
+    for number in range(2):
+        crowd = manifest(role(replicas=200))
+        fake.create(crowd | {"metadata": {"name": f"crowd-{number}"}})
+    await anyio.sleep(7)
+    harness.behave("demo-engine-0", "run")
+    await anyio.sleep(18)
+    assert harness.counts() == (3, 1, 3)
+    await anyio.sleep(8)
+    assert harness.counts() == (3, 2, 3)
