@@ -94,11 +94,12 @@ async def test_a_full_quota_allows_a_rollout_but_not_a_pod_that_could_never_fit(
 
 
 @scenario
-async def test_images_change_in_place_after_the_grace_period(tenant):
+async def test_images_change_in_place_once_the_pods_are_out_of_service(tenant):
     def roles_at(image):
         update = {"inPlaceUpdateStrategy": {"gracePeriodSeconds": 2}}
         pod = pod_template(image)
-        return role(replicas=2, size=2, pod=pod, update=update), role("solo", pod=pod, update=update)
+        probed = role("probed", 2, pod=pod_template(image, readinessProbe={"tcpSocket": {"port": 80}}))
+        return role(replicas=2, size=2, pod=pod, update=update), role("solo", pod=pod, update=update), probed
 
     before = await started(tenant, *roles_at("engine:1"))
     async with tenant.record() as pods:
