@@ -8,6 +8,7 @@ from datetime import datetime
 
 from understudy.controllers.api import labels
 from understudy.controllers.api.group import API_VERSION, Replicas, Role, RoleBasedGroup
+from understudy.controllers.api.group_status import Override, RoleStatus
 from understudy.controllers.api.surge import SPARE_FOR
 from understudy.runtime.cache.store import Index
 from understudy.runtime.objects import Key, Model, Object, Resource, Status
@@ -85,18 +86,37 @@ def claimants(group: RoleBasedGroup, role: Role, adapters: Iterable[ScalingAdapt
     return sorted(filter(claims, adapters), key=rank)
 
 
+def override_of(
+    group: RoleBasedGroup, role: Role, adapters: Iterable[ScalingAdapter], last: RoleStatus | None
+) -> Override | None:
+    """What to remember of the role's own `replicas`, in order to tell later whether it has been edited."""
+    if role.scaling_adapter.enable or claimants(group, role, adapters):
+        return Override(role.replicas)
+    return Override(role.replicas, adapter_removed=True) if last and _is_unedited(role, last) else None
+
+
+def _is_unedited(role: Role, last: RoleStatus) -> bool:
+    return last.override is not None and last.override.declared_replicas == role.replicas
+
+
 def replicas_in_force(
-    group: RoleBasedGroup, role: Role, adapters: Iterable[ScalingAdapter], pods: Iterable[Object] = ()
+    group: RoleBasedGroup,
+    role: Role,
+    adapters: Iterable[ScalingAdapter],
+    pods: Iterable[Object] = (),
+    planned: RoleStatus | None = None,
 ) -> int:
     """The instances that a role should have. Pass `cache.find(ADAPTERS_BY_GROUP, group.key)`.
 
     The group's `pods` count only after a restore, which drops its status and brings its adapters last.
+    `planned` is the role's status in the last plan, which the server may have refused to store.
     """
     ranked = claimants(group, role, adapters)
     if ranked and ranked[0].spec.replicas is not None:
         return ranked[0].spec.replicas
     if not ranked and not role.scaling_adapter.enable:
-        return role.replicas
+        last = planned or group.status.role(role.name)
+        return last.last_size if last and _is_unedited(role, last) else role.replicas
     # The adapter is about to be made or filled in. Until then, a stale manifest must not scale the role in.
     for adapter in ranked:
         if adapter.generated and adapter.spec.replicas is not None:

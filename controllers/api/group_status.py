@@ -91,6 +91,15 @@ class Canary(Model, frozen=True):
         return _stored_ordinals(self.ordinals)
 
 
+class Override(Model, frozen=True):
+    """Present from when a role has a scaling adapter until it has none and its `replicas` is edited."""
+
+    declared_replicas: int
+    """The role's own `replicas`, which does not apply."""
+    adapter_removed: bool = False
+    """The role keeps the size that its last adapter gave it."""
+
+
 class RoleStatus(Model, frozen=True):
     name: str
     """The role's name."""
@@ -102,6 +111,7 @@ class RoleStatus(Model, frozen=True):
     """Instances that are on `revision`."""
     desired_replicas: int = 0
     """From the last accepted spec, or from the role's scaling adapter."""
+    override: Override | None = None
     paced_replicas: int | None = None
     """Set while a CoordinatedPolicy allows fewer than that."""
     revision: str = ""
@@ -143,6 +153,12 @@ class RoleStatus(Model, frozen=True):
         """The desired instances, or while the group is suspended, as they were before."""
         is_suspended = self.suspension and not self.suspension.resumed_at
         return self.suspension.replicas if self.suspension and is_suspended else self.desired_replicas
+
+    @property
+    def size_kept(self) -> bool:
+        """Whether its size is that of an adapter that has gone, and differs from its own `replicas`."""
+        override = self.override
+        return bool(override and override.adapter_removed and override.declared_replicas != self.last_size)
 
 
 class Quarantine(Model, frozen=True):

@@ -10,9 +10,10 @@ from functools import partial
 from msgspec.structs import replace
 
 from understudy.controllers.api import controls
-from understudy.controllers.api.adapter import ADAPTERS_BY_GROUP, claimants, replicas_in_force
+from understudy.controllers.api.adapter import ADAPTERS_BY_GROUP, claimants, override_of, replicas_in_force
 from understudy.controllers.api.core import Pod
 from understudy.controllers.api.group import RoleBasedGroup
+from understudy.controllers.api.group_status import Override, RoleStatus
 from understudy.controllers.api.ordinals import NONE
 from understudy.controllers.api.policy import CoordinatedPolicy, rules_in_force
 from understudy.controllers.rbg.numbering import numberings
@@ -54,11 +55,16 @@ class Acceptance:
             adapters = ctx.cache.find(ADAPTERS_BY_GROUP, group.key)
             pods = self._instances.pods.values()
             replicas = {
-                role.name: replicas_in_force(group, role, adapters, pods) for role in group.spec.roles
+                role.name: replicas_in_force(group, role, adapters, pods, memory.roles.get(role.name))
+                for role in group.spec.roles
             }
-            accepted = Accepted(
-                group, resolved, replicas, numberings(group, replicas, memory.roles, self._instances)
-            )
+            overrides = {
+                role.name: override
+                for role in group.spec.roles
+                if (override := override_of(group, role, adapters, _last_status(group, memory, role.name)))
+            }
+            ordinals = numberings(group, replicas, memory.roles, self._instances)
+            accepted = Accepted(group, resolved, replicas, ordinals, overrides)
             self._check_limits(accepted)
         except Invalid as error:
             return self._fall_back(ctx, group, revisions, memory), Stall(error.reason, str(error))
@@ -97,10 +103,18 @@ class Acceptance:
             # Scaling in by the usual order might remove the very instance that was meant to stay.
             if role.name in autoscaled and role.excluded_ordinals is None:
                 autoscaled[role.name] = max(autoscaled[role.name], recorded[role.name])
+        overrides = {}
+        for role in earlier.spec.roles:
+            status = _last_status(group, memory, role.name)
+            # An edit of `replicas` in the refused spec must still count as one when that is corrected.
+            if status and status.override:
+                overrides[role.name] = replace(status.override, adapter_removed=role.name not in autoscaled)
+            elif role.name in autoscaled:
+                overrides[role.name] = Override((group.spec.role(role.name) or role).replicas)
 
         def sized(replicas: dict[str, int]) -> Accepted:
             ordinals = numberings(group, replicas, memory.roles, self._instances)
-            return Accepted(earlier, last[1], replicas, ordinals, is_latest=False)
+            return Accepted(earlier, last[1], replicas, ordinals, overrides, is_latest=False)
 
         accepted = sized(recorded | autoscaled)
         with suppress(Invalid):
@@ -149,6 +163,10 @@ class Acceptance:
 
         await for_each([each for each in new if each not in self._passed], try_out)
         return self._passed >= new.keys()
+
+
+def _last_status(group: RoleBasedGroup, memory: Memory, role: str) -> RoleStatus | None:
+    return memory.roles.get(role) or group.status.role(role)
 
 
 def _from_policy(

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from functools import partial
 from typing import NamedTuple
 
-from understudy.controllers.api.adapter import ADAPTERS_BY_GROUP, claimants
 from understudy.controllers.api.core import Pod
 from understudy.controllers.api.group import RoleBasedGroup
 from understudy.controllers.api.policy import CoordinatedPolicy
@@ -167,7 +166,7 @@ class GroupReconciler:
             ctx.log.info("rebuilding instance", instance=instance, cause=why)
         for warning in plan.warnings:
             ctx.event(accepted.group, *warning, warning=True)
-        _warn_of_lost_adapters(ctx, accepted)
+        _warn_of_kept_sizes(ctx, accepted.group, plan)
 
     def _end_pass(self, ctx: Context, plan: Plan, reported: Iterable[Subject]) -> float | None:
         now = ctx.now().timestamp()
@@ -178,20 +177,14 @@ class GroupReconciler:
         return None if plan.wake_at is None else max(0.0, plan.wake_at - now)
 
 
-def _warn_of_lost_adapters(ctx: Context, accepted: Accepted) -> None:
-    """Deleting an adapter can scale a role in, though nobody has edited the group."""
-    group = accepted.group
-    if not group.observed:
-        return
-    adapters = ctx.cache.find(ADAPTERS_BY_GROUP, group.key)
-    for role in group.spec.roles:
-        was, now = group.status.role(role.name), accepted.replicas[role.name]
-        if was and was.desired_replicas > now and not claimants(group, role, adapters):
+def _warn_of_kept_sizes(ctx: Context, group: RoleBasedGroup, plan: Plan) -> None:
+    for role in plan.roles:
+        if role.override and role.size_kept and not ((was := group.status.role(role.name)) and was.size_kept):
             message = (
-                f'role "{role.name}" has no scaling adapter, so it shrinks from {was.desired_replicas} '
-                f"to its own {now} replicas"
+                f'role "{role.name}" has lost its scaling adapter, and stays at {role.last_size} replicas, '
+                f"not its own {role.override.declared_replicas}, until you edit its replicas"
             )
-            ctx.event(group, "ScaledInWithoutAdapter", message, warning=True)
+            ctx.event(group, "SizeKept", message, warning=True)
 
 
 def _is_being_deleted(ctx: Context, group: RoleBasedGroup) -> bool:

@@ -57,6 +57,7 @@ def _role(role: RoleView) -> Iterator[_Row]:
     rolling = role.updated < len(role.instances)
     details = [role.revision and f"revision {role.revision}", f"{role.updated} updated" if rolling else ""]
     details.append(role.skipped_ordinals and f"skips {role.skipped_ordinals}")
+    details.append("keeps its removed adapter's size until replicas is edited" if role.size_kept else "")
     yield _Row(role.name, f"{role.ready}/{role.desired} ready", details, role.ready >= role.desired)
     yield from _hang([list(_instance(instance)) for instance in role.instances])
 

@@ -49,6 +49,8 @@ class RoleView(_View, frozen=True):
     revision: str
     instances: list[InstanceView]
     skipped_ordinals: str = ""
+    size_kept: bool = False
+    """`desired` is what a removed adapter left, and applies until the role's `replicas` is edited."""
 
 
 class SurgeView(_View, frozen=True):
@@ -129,9 +131,8 @@ def _role(group: RoleBasedGroup, name: str, pods: dict[str, list[Pod]]) -> RoleV
     ]
     desired = status.desired_replicas if status else spec.replicas if spec else 0
     ready, updated = sum(each.ready for each in instances), sum(each.updated for each in instances)
-    return RoleView(
-        name, desired, ready, updated, revision, instances, status.skipped_ordinals if status else ""
-    )
+    skipped, size_kept = (status.skipped_ordinals, status.size_kept) if status else ("", False)
+    return RoleView(name, desired, ready, updated, revision, instances, skipped, size_kept)
 
 
 def _pod(pod: Pod) -> PodView:

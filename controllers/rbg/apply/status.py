@@ -29,6 +29,7 @@ _OUTDATED = {
     "Updating": "Pods of an old revision remain",  # naming the roles would cost a write as each finishes
     "Paused": "The rollout is paused in {}",
     "Partitioned": "The partition keeps the old revision in {}",
+    "Waiting": "The rollout cannot go on yet in {}; the condition Ready says why",
 }
 
 
@@ -46,7 +47,7 @@ class StatusWriter:
         await ctx.set_condition(group, AVAILABLE, *report.availability, show=True, any_generation=True)
         await _write_stalled(ctx, group, report.stall)
         if report.outdated:
-            reason = max(report.outdated.values(), key=lambda each: each == "Updating")
+            reason = max(report.outdated.values(), key=lambda each: (each == "Updating", each != "Waiting"))
             roles = ", ".join(role for role, state in report.outdated.items() if state == reason)
             await ctx.set_condition(group, ROLLING_UPDATE, True, reason, _OUTDATED[reason].format(roles))
         finishing = report.outdated == {} and group.status.is_true(ROLLING_UPDATE)
@@ -119,7 +120,7 @@ def is_urgent(stored: GroupStatus, report: Report) -> bool:
 
 def _decisions(status: GroupStatus) -> object:
     roles = [
-        (role.name, role.revision, role.desired_replicas, role.skipped_ordinals, role.canary)
+        (role.name, role.revision, role.desired_replicas, role.override, role.skipped_ordinals, role.canary)
         for role in status.role_statuses
     ]
     quarantined = [record.name for record in status.instances if record.quarantine]

@@ -9,7 +9,6 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from understudy.controllers.api.adapter import ADAPTERS_BY_GROUP, claimants
 from understudy.controllers.api.group import Role
 from understudy.controllers.api.group_status import Canary, RoleStatus
 from understudy.controllers.api.ordinals import Ordinals
@@ -82,8 +81,8 @@ def _partitions(roles: Sequence[Role], rules: Sequence[PolicyRule]) -> Iterator[
 
 
 def _is_autoscaled(inputs: Inputs, role: Role) -> bool:
-    adapters = inputs.cache.find(ADAPTERS_BY_GROUP, inputs.group.key)
-    return role.scaling_adapter.enable or bool(claimants(inputs.group, role, adapters))
+    """Or it keeps an autoscaler's size, which its partition was not written for either."""
+    return role.scaling_adapter.enable or role.name in inputs.accepted.overrides
 
 
 def _with_ordinals(

@@ -37,7 +37,7 @@ def plan_group(inputs: Inputs, published: publishing.Published) -> Plan:
         unsupported.setdefault(role, []).append(kind)
     plan = plan_pods(inputs, protection.drains(), unsupported)
     _leave_taken_names(inputs, plan)
-    _keep_gaps(inputs, plan)
+    _keep_sizing(inputs, plan)
 
     publishing.plan(inputs, published, plan)
     if revision := inputs.revisions.missing(inputs.accepted.resolved):
@@ -82,11 +82,12 @@ def _unsupported_roles(inputs: Inputs) -> Iterator[tuple[str, str]]:
             yield from ((role, subject.kind) for role in roles)
 
 
-def _keep_gaps(inputs: Inputs, plan: Plan) -> None:
-    """Also for a role that is not running, so that it comes back under the same names."""
+def _keep_sizing(inputs: Inputs, plan: Plan) -> None:
+    """Also for a role that is not running, so that it comes back at its size and under the same names."""
     for place, status in enumerate(plan.roles):
-        if gaps := str(inputs.accepted.numberings[status.name].gaps):
-            plan.roles[place] = replace(status, skipped_ordinals=gaps)
+        gaps = str(inputs.accepted.numberings[status.name].gaps)
+        if (override := inputs.accepted.overrides.get(status.name)) or gaps:
+            plan.roles[place] = replace(status, skipped_ordinals=gaps, override=override)
 
 
 def _leave_taken_names(inputs: Inputs, plan: Plan) -> None:

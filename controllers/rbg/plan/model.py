@@ -8,7 +8,7 @@ from typing import NamedTuple
 from understudy.controllers.api import labels
 from understudy.controllers.api.core import Pod
 from understudy.controllers.api.group import RoleBasedGroup
-from understudy.controllers.api.group_status import InstanceFailure, InstanceRecord, RoleStatus
+from understudy.controllers.api.group_status import InstanceFailure, InstanceRecord, Override, RoleStatus
 from understudy.controllers.api.ordinals import Numbering
 from understudy.controllers.api.policy import CoordinatedPolicy
 from understudy.controllers.api.surge import SPARE_FOR
@@ -91,6 +91,8 @@ class Accepted(NamedTuple):
     replicas: dict[str, int]
     """By role: the spec's, or the scaling adapter's."""
     numberings: dict[str, Numbering]
+    overrides: dict[str, Override]
+    """For the roles whose size comes from an adapter, or from one that has been removed."""
     is_latest: bool = True
     """False if the group's own spec was refused. No pod is then taken down for a rollout."""
 
@@ -203,7 +205,7 @@ class Plan:
     rolling: bool = False
     """A rollout is among those things."""
     outdated: dict[str, str] = field(default_factory=dict)
-    """For each role that has pods of an old revision: Updating, Paused or Partitioned."""
+    """For each role that has pods of an old revision: Updating, Paused, Partitioned or Waiting."""
     stalls: list[Stall] = field(default_factory=list)
     warnings: list[Stall] = field(default_factory=list)
     """For Events: what a person should know, but need not act on."""

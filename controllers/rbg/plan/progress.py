@@ -4,6 +4,7 @@ from datetime import timedelta
 
 from msgspec.structs import replace
 
+from understudy.controllers.api import controls
 from understudy.controllers.api.core import Pod
 from understudy.controllers.api.durations import format_duration, parse_duration
 from understudy.controllers.api.group import RoleBasedGroup
@@ -64,7 +65,8 @@ def report(role: RolePlan, rollout: Rollout) -> None:
     paused = role.paused and not role.awaits_images
     if len(role.updated) < len(role.instances):
         held = rollout.old and not rollout.pending and role.budget.partition
-        plan.outdated[role.name] = "Paused" if paused else "Partitioned" if held else "Updating"
+        otherwise = "Partitioned" if held else "Waiting" if paused else "Updating"
+        plan.outdated[role.name] = "Paused" if paused and _is_paused_by_user(role) else otherwise
     _wake_for_instances(role)
     report_stuck_pods(role)
     if rollout.needs_extra:
@@ -82,6 +84,14 @@ def report(role: RolePlan, rollout: Rollout) -> None:
         if role.budget.replicas < desired:
             counts += f", paced at {role.budget.replicas} by the CoordinatedPolicy"
         plan.unready.append(", ".join([f"{role.name}: {counts}", *role.notes[:_NOTES_SHOWN]]))
+
+
+def _is_paused_by_user(role: RolePlan) -> bool:
+    """A refused spec or write holds a rollout too, as does a resumed group that does not serve yet."""
+    group, names = role.inputs.group, (role.name, *role.blueprint.matched_roles)
+    return controls.is_paused(group) or any(
+        each.rolling_update.paused for each in group.spec.roles if each.name in names
+    )
 
 
 def report_revisions(inputs: Inputs, plan: Plan, matches: Matches) -> None:

@@ -614,6 +614,20 @@ spec:
                       type: integer
                       description: From the last accepted spec, or from the role's
                         scaling adapter.
+                    override:
+                      type: object
+                      description: Present from when a role has a scaling adapter
+                        until it has none and its `replicas` is edited.
+                      properties:
+                        declaredReplicas:
+                          type: integer
+                          description: The role's own `replicas`, which does not apply.
+                        adapterRemoved:
+                          type: boolean
+                          description: The role keeps the size that its last adapter
+                            gave it.
+                      required:
+                      - declaredReplicas
                     pacedReplicas:
                       type: integer
                       description: Set while a CoordinatedPolicy allows fewer than

@@ -1,6 +1,7 @@
 """Everything that happens to the operator. Importing an actor's module registers its actions."""
 
 from tests.simulation.actors import (
+    adapter_removal,
     api_faults,
     autoscaler,
     drafts,
@@ -25,6 +26,7 @@ __all__ = [
     "ACTIONS",
     "THEMES",
     "Stage",
+    "adapter_removal",
     "api_faults",
     "autoscaler",
     "drafts",

@@ -6,6 +6,7 @@ from tests.simulation.checks.drafts import Drafts
 from tests.simulation.checks.exclusions import Exclusions
 from tests.simulation.checks.hangs import Hangs
 from tests.simulation.checks.healing import Healing
+from tests.simulation.checks.kept_sizes import KeptSizes
 from tests.simulation.checks.load import Load
 from tests.simulation.checks.matching import Matching
 from tests.simulation.checks.order import Order
@@ -25,6 +26,7 @@ from tests.simulation.checks.traffic import Traffic
 CHECKS = (
     Exclusions,
     Canaries,
+    KeptSizes,
     Releases,
     Availability,
     Healing,

@@ -3,7 +3,7 @@
 import math
 
 from tests.simulation.checks.controls import Controls
-from tests.simulation.checks.terms import is_matching, shared, terms_of, with_canary
+from tests.simulation.checks.terms import is_matching, last_size, shared, terms_of, with_canary
 from tests.simulation.world.cluster import ADAPTERS, POLICIES, conditions_of
 
 RACE = 0.5
@@ -126,8 +126,14 @@ class Group:
         if spec is None:
             return [None]
         counts = [spec.get("replicas", 1)]
-        if adapter := self.cluster.get(ADAPTERS, f"{self.name}-{role.name}"):
+        adapter = self.cluster.get(ADAPTERS, f"{self.name}-{role.name}")
+        is_enabled, override = spec.get("scalingAdapter", {}).get("enable"), role.status.get("override", {})
+        if adapter and (is_enabled or "ownerReferences" not in adapter.meta):
             counts = [adapter.body["spec"].get("replicas", counts[0])]
+        elif is_enabled and override:
+            counts = [last_size(role.status), max(counts[0], last_size(role.status))]
+        elif override.get("declaredReplicas") == counts[0]:
+            counts = [last_size(role.status)]
         if "scaling" in strategy and role.status:
             paced = role.status.get("pacedReplicas", role.status.get("desiredReplicas", 0))
             counts.insert(0, min(paced, counts[0]))

@@ -91,6 +91,13 @@ def with_canary(terms, status):
     return terms._replace(read_at=canary["replicas"], canary=ordinals_in(canary.get("ordinals", "")))
 
 
+def last_size(status):
+    """A suspended role's is the one that it will come back with."""
+    suspension = status.get("suspension")
+    is_suspended = suspension and "resumedAt" not in suspension
+    return suspension["replicas"] if is_suspended else status.get("desiredReplicas", 0)
+
+
 def ordinals_in(text):
     """Of `1,8-10`. No story has a role of 100."""
     bounds = ([int(each) for each in entry.split("-")] for entry in text.split(",") if entry)

@@ -161,6 +161,37 @@ async def test_kubectl_scales_and_reapplying_does_not(tenant, shared):
 
 
 @scenario
+async def test_a_role_keeps_its_size_without_its_adapter_until_replicas_is_edited(tenant):
+    await tenant.apply(manifest(standalone(replicas=0, **AUTOSCALED)))
+    await eventually(lambda: tenant.find(ADAPTERS, "demo-web"))
+    await tenant.kubectl("scale", "rbgsa", "demo-web", "--replicas=3")
+    before = uids(await tenant.wait_pods(3))
+    await tenant.apply(manifest(standalone(replicas=0)))
+    await tenant.wait_gone(ADAPTERS, "demo-web")
+    [status] = (await tenant.wait_condition(GROUPS, "demo"))["status"]["roleStatuses"]
+    assert status["override"] == {"declaredReplicas": 0, "adapterRemoved": True}
+    assert status["desiredReplicas"] == 3 and uids(await tenant.list("pods")) == before
+    await tenant.apply(manifest(standalone(replicas=1)))
+    await tenant.wait_pods(1)
+
+
+@scenario
+async def test_an_invalid_spec_holds_a_rollout_and_is_no_pause(tenant):
+    stuck = {"replicas": 2, "pod": template("never-ready")}
+    await tenant.apply(manifest(standalone(replicas=2)))
+    await tenant.wait_condition(GROUPS, "demo")
+    await tenant.apply(manifest(standalone(**stuck)))
+    await tenant.wait_condition(GROUPS, "demo", "RollingUpdateInProgress", reason="Updating")
+    await tenant.apply(manifest(standalone(**stuck, dependencies=["nobody"])))
+    await tenant.wait_condition(GROUPS, "demo", "RollingUpdateInProgress", reason="Waiting")
+
+    async def state():
+        return (found := (await tenant.get(GROUPS, "demo"))["status"]["state"]) != "Rolling" and found
+
+    assert await eventually(state) in ("Degraded", "Serving")
+
+
+@scenario
 async def test_a_set_rolls(tenant):
     def fleet(version):
         # The null takes a label out, and must reach the groups as it is.

@@ -91,13 +91,6 @@ async def test_enabling_deleting_or_blanking_an_adapter_never_scales_in(fake):
     assert uids(fake.list("pods")) == before
 
 
-async def test_disabling_deletes_the_adapter_and_the_roles_own_count_returns(fake):
-    await running(fake, manifest(standalone(replicas=2, **AUTOSCALED)))
-    await scale(fake, "demo-web", 4)
-    await set_roles(fake, standalone(replicas=2))
-    assert not fake.list(ADAPTERS) and len(fake.list("pods")) == 2
-
-
 async def test_a_hand_written_adapter_takes_over_and_hands_back_at_the_running_size(fake):
     await running(fake, manifest(standalone(**AUTOSCALED)))
     await scale(fake, "demo-web", 3)

@@ -4,6 +4,7 @@ import anyio
 
 from tests.support.groups import GROUPS, nine_pods, pod_template, role
 from tests.support.specs import manifest
+from understudy.controllers.api import controls
 from understudy.controllers.api.group_status import PROGRESS_DEADLINE
 
 NEVER_READY = pod_template("engine:never-ready")
@@ -134,3 +135,31 @@ async def test_a_rise_in_the_counts_waits_while_requests_queue_but_not_for_over_
     assert harness.counts() == (3, 1, 3)
     await anyio.sleep(8)
     assert harness.counts() == (3, 2, 3)
+
+
+async def test_an_invalid_spec_is_no_pause(harness):
+    await harness.apply(role(replicas=3))
+    await harness.apply(role(replicas=3, pod=pod_template(version=2)), wait=1)
+    await harness.apply(role(replicas=3, pod=pod_template(version=2), dependencies=["nobody"]))
+    assert harness.is_true("Stalled") and health(harness)[0] == "Serving"
+    assert harness.condition("RollingUpdateInProgress").reason == "Waiting"
+
+
+async def test_a_canary_stays_one_under_an_invalid_spec(harness):
+    canary = {"replicas": 3, "pod": pod_template(version=2), "update": {"partition": 2}}
+    await harness.apply(role(replicas=3))
+    await harness.apply(role(**canary))
+    await harness.apply(role(**canary, dependencies=["nobody"]))
+    assert harness.is_true("Stalled") and health(harness)[0] == "Canary"
+
+
+async def test_a_release_that_waits_for_a_resumed_group_is_no_pause(harness, fake):
+    await harness.apply(role(replicas=2), role("other"))
+    release = role(replicas=2, pod=NEVER_READY), role("other")
+    await harness.apply(*release)
+    await harness.apply(*release, annotations={controls.SUSPENDED: "true"})
+    fake.forget_requests()
+    fake.patch(GROUPS, "demo", {"metadata": {"annotations": {controls.SUSPENDED: None}}})
+    await fake.advance(60)
+    written = b"".join(call.request.body for call in fake.writes(GROUPS))
+    assert b'"Paused"' not in written and b'"Waiting"' in written

@@ -232,16 +232,3 @@ async def test_the_gauges_follow_the_groups(harness, fake):
     fake.delete(GROUPS, "demo")
     await fake.settle()
     assert metric("understudy_groups") == 0
-
-
-async def test_a_scale_in_for_want_of_an_adapter_is_announced_and_no_other_is(harness, fake):
-    await harness.apply(role(replicas=2))
-    await harness.apply(role())
-    fake.create(adapter(4))
-    await fake.advance(30)
-    fake.patch("rolebasedgroupscalingadapters", "scaler", {"spec": {"replicas": 3}})
-    await fake.advance(30)
-    fake.delete("rolebasedgroupscalingadapters", "scaler")
-    await fake.advance(30)
-    [event] = fake.events("ScaledInWithoutAdapter")
-    assert "from 3 to its own 1" in event.message and harness.counts() == (1, 1, 1)
