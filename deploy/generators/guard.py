@@ -1,9 +1,6 @@
-"""What stops `kubectl apply`, which runs none of the chart's checks, from overwriting sgl-project/rbg's CRDs.
+"""What stops `kubectl apply`, which skips the chart's checks, from overwriting sgl-project/rbg's CRDs."""
 
-It is a webhook configuration and not a ValidatingAdmissionPolicy, because the API server takes up to a second
-to load a new policy, and the CRDs follow in the same apply.
-"""
-
+from understudy.adoption.guards import guard
 from understudy.runtime.objects import Json
 
 NAME = "understudy-adopt-first"
@@ -23,40 +20,6 @@ _IS_THEIRS = (
 
 def guarded(crds: list[Json]) -> list[Json]:
     """The guard, and then the CRDs with its label."""
-    return [_guard(), *(crd | {"metadata": crd["metadata"] | {"labels": {LABEL: "true"}}} for crd in crds)]
-
-
-def _guard() -> Json:
-    webhook = {
-        "name": "adopt-first.understudy.dev",
-        "admissionReviewVersions": ["v1"],
-        "sideEffects": "None",
-        "failurePolicy": "Fail",
-        "objectSelector": {"matchLabels": {LABEL: "true"}},
-        "rules": [
-            {
-                "apiGroups": ["apiextensions.k8s.io"],
-                "apiVersions": ["v1"],
-                "resources": ["customresourcedefinitions"],
-                "operations": ["UPDATE"],
-                "scope": "Cluster",
-            }
-        ],
-        # A false condition lets a request pass. Otherwise one that cannot be evaluated refuses it, and is
-        # quoted in the answer. So the Service is never called, and need not exist.
-        "matchConditions": [
-            {"name": "is-theirs", "expression": _IS_THEIRS},
-            {"name": "refuse", "expression": f"{{'': true}}['{_MESSAGE}']"},
-        ],
-        "clientConfig": {"service": {"name": "never-called", "namespace": "kube-system"}},
-    }
-    annotations = {
-        "argocd.argoproj.io/sync-wave": "-1",
-        "admissions.enforcer/disabled": "true",  # or AKS edits the webhook
-    }
-    return {
-        "apiVersion": "admissionregistration.k8s.io/v1",
-        "kind": "ValidatingWebhookConfiguration",
-        "metadata": {"name": NAME, "annotations": annotations},
-        "webhooks": [webhook],
-    }
+    selector = {"matchLabels": {LABEL: "true"}}
+    first = guard(NAME, "UPDATE", ("is-theirs", _IS_THEIRS), _MESSAGE, objectSelector=selector)
+    return [first, *(crd | {"metadata": crd["metadata"] | {"labels": {LABEL: "true"}}} for crd in crds)]

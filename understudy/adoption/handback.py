@@ -9,14 +9,14 @@ from dataclasses import dataclass
 
 import msgspec
 
-from understudy.adoption import upstream
+from understudy.adoption import guards, upstream
 from understudy.adoption.record import Entry, Record, saved
 from understudy.adoption.steps import Stage, Step, Verb
 from understudy.adoption.survey import POD_GROUPS, WITH_WEBHOOKS, Definition, Survey, Webhooks
 from understudy.adoption.takeover import BEGUN, UNDOING
 from understudy.adoption.upstream import RoleInstance, RoleInstanceSet
 from understudy.controllers.api import controls, labels
-from understudy.controllers.api.adapter import ScalingAdapter
+from understudy.controllers.api.adapter import ADAPTERS_BY_GROUP, ScalingAdapter, replicas_in_force
 from understudy.controllers.api.core import ConfigMap, ControllerRevision, Pod, Service
 from understudy.controllers.api.group import RoleBasedGroup
 from understudy.controllers.api.group_status import READY
@@ -98,6 +98,7 @@ def plan_handback(found: Survey, record: Record) -> Handback:
         ),
         Stage("deleting changed pods", [Step(Verb.DELETE, pod) for each in doomed.values() for pod in each]),
         Stage("deleting our revisions", [Step(Verb.DELETE, each) for each in ours if each.key not in theirs]),
+        Stage("removing our guard of the CRDs", [Step(Verb.DELETE, Webhooks(Meta(guards.KEEP_CRDS)))]),
         Stage("restoring upstream's webhooks", [_recreate(*each) for each in saved(record, Webhooks)]),
         Stage(
             "unmarking the cluster", [Step(Verb.MERGE, last, {"metadata": {"annotations": {UNDOING: None}}})]
@@ -118,12 +119,26 @@ def _obstacles(found: Survey, record: Record) -> Iterator[str]:
     yield from (f"Understudy is running: {sign}" for sign in found.understudy_runs[:1])
     yield from (f"upstream's controller is running: {sign}" for sign in found.upstream_runs[:1])
     yield from dict.fromkeys(found.unreadable)
+    yield from _scale_ins(found)
     if any((each := found.definition(kind)) and each.deleting for kind in upstream.OWN_KINDS):
         yield "upstream's CRDs are still being deleted; run this again in a moment"
     elif last and last.metadata.annotations.keys().isdisjoint((BEGUN, UNDOING)):
         yield "the cluster is upstream's already"
     elif last and record.takeover not in (last.metadata.uid, last.metadata.annotations.get(UNDOING)):
         yield "the file is of an earlier takeover"
+
+
+def _scale_ins(found: Survey) -> Iterator[str]:
+    """Upstream knows neither a hand-written adapter nor the size that a removed one has left."""
+    for group in found.cache.list(RoleBasedGroup):
+        adapters = found.cache.find(ADAPTERS_BY_GROUP, group.key)
+        for role in group.spec.roles:
+            size = replicas_in_force(group, role, adapters)
+            if size > role.replicas and not role.scaling_adapter.enable:
+                yield (
+                    f"group {group.key}: upstream would scale role {role.name} from {size} to "
+                    f"{role.replicas}; set its replicas to {size}"
+                )
 
 
 def _notes(group: RoleBasedGroup) -> Iterator[str]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 
-from understudy.adoption import upstream
+from understudy.adoption import guards, upstream
 from understudy.adoption.groups import GroupMove, plan_group
 from understudy.adoption.steps import Stage, Step, Verb
 from understudy.adoption.survey import DEPENDANTS, SHARED, WITH_WEBHOOKS, Definition, Survey, Webhooks
@@ -73,6 +73,7 @@ def plan_takeover(found: Survey, last: Definition, file: str) -> Takeover:
     patches = [step for move in moves for step in move.patches]
     leftovers = [each for move in moves for each in move.leftovers]
     stored = {"status": {"storedVersions": [upstream.VERSION]}}
+    guard = guards.against_deleting(str(kind.resource) for kind in SHARED)
     stages = [
         Stage("marking the cluster", [Step(Verb.MERGE, last, {"metadata": {"annotations": {BEGUN: file}}})]),
         Stage("removing upstream's webhooks", [Step(Verb.DELETE, each) for each in cache.list(Webhooks)]),
@@ -86,6 +87,7 @@ def plan_takeover(found: Survey, last: Definition, file: str) -> Takeover:
         ),
         Stage("installing our CRDs", [_install(found, each) for each in ours if _is_due(found, each)]),
         Stage("leaving the CRDs to their installer", [e for crd in ours for e in _disowned(found, crd)]),
+        Stage("guarding the CRDs", [Step(Verb.CREATE, Webhooks(Meta(guards.KEEP_CRDS)), guard)]),
         Stage("deleting upstream's revisions", [Step(Verb.DELETE, each) for each in leftovers]),
         Stage("deleting upstream's CRDs", [Step(Verb.DELETE, each) for each in own if each is not last]),
         Stage("deleting upstream's last CRD", [Step(Verb.DELETE, last)]),

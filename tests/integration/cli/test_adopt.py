@@ -63,6 +63,9 @@ async def test_there_and_back_and_there_again(tmp_path):
         code, said = await understudy("run", "--metrics-bind-address=0", "--health-probe-bind-address=0")
         assert code == 1 and "`understudy adopt`" in said
         await succeeds("--save=first.json")
+        answer = await cluster.kubectl("delete", "--filename=-", input=json.dumps(crds[0]), check=False)
+        assert "would delete every group" in answer
+        assert "deletionTimestamp" not in (await api.get(CRDS, GROUP_CRD))["metadata"]
         await succeeds("--undo=first.json")
         instances = {each["metadata"]["uid"] for each in await api.list("roleinstances")}
         assert {pod["metadata"]["ownerReferences"][0]["uid"] for pod in await api.list("pods")} == instances

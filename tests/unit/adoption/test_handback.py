@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.groups import GROUPS, pod_template, role
-from tests.support.scaling import ADAPTERS
+from tests.support.scaling import ADAPTERS, adapter
 from tests.support.specs import manifest
 from tests.support.upstream import add_everything
 from understudy.controllers.api import controls, labels
@@ -151,6 +151,23 @@ async def test_the_pods_of_a_group_that_was_made_anew_are_not_left_to_the_collec
     assert "pass --restart-changed" in await site.refusal(site.undo())
 
 
+@pytest.mark.parametrize("is_removed", [False, True])
+async def test_a_role_that_upstream_would_scale_in_is_refused(site, fake, is_removed):
+    await site.theirs.add(manifest(role(replicas=2)))
+    await site.adopt()
+    fake.create(adapter("mine", role="engine"))
+    await site.run_operator()
+    fake.patch(GROUPS, "demo", {"spec": manifest(role(replicas=0))["spec"]})
+    await fake.advance(10)
+    if is_removed:
+        fake.delete(ADAPTERS, "mine")
+        await fake.advance(10)
+    await site.operator.kill()
+    assert "scale role engine from 2 to 0; set its replicas to 2" in await site.refusal(site.undo())
+    fake.patch(GROUPS, "demo", {"spec": manifest(role(replicas=2))["spec"]})
+    assert "keeps 2 pods" in await site.undo()
+
+
 async def test_a_file_of_another_cluster_is_refused(site, fake):
     await site.theirs.add(manifest(role()))
     await site.adopt()
@@ -187,7 +204,7 @@ async def small_canary(site):
     return as_upstream_sees(site.fake), site.running()
 
 
-WRITES = 30
+WRITES = 31
 """Those of a takeover of `small_canary`."""
 
 

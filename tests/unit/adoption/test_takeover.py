@@ -81,7 +81,7 @@ async def test_no_pod_restarts_and_all_goes_with_its_group(site, fake):
         ADAPTERS,
         "validatingwebhookconfigurations",
     )
-    assert [name for kind in kinds for name in fake.names(kind)] == []
+    assert [name for kind in kinds for name in fake.names(kind)] == ["understudy-keep-crds"]
 
 
 @pytest.mark.parametrize("history", [True, False])
