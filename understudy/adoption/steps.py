@@ -109,7 +109,9 @@ class Performer:
             case Verb.GATE:
                 await client.patch(target, body, subresource="status", strategic=True)
             case Verb.DELETE:
-                await client.delete(target)
+                # A delete needs a UID, which a target that was not surveyed lacks.
+                if stored := target if target.metadata.uid else await client.get(kind, target.key):
+                    await client.delete(stored)
                 if isinstance(step.target, Definition):
                     return await client.get(kind, target.key) is None
         return True
