@@ -650,6 +650,25 @@ def test_a_broken_matched_instance_beside_a_serving_extra_does_not_hang_the_next
     )
 
 
+def test_a_held_rollout_starts_no_extra_for_a_matched_revision_that_is_only_leaving():
+    """The extra made the refused write to the PodGroup needless, so it was created and deleted by turns."""
+    router = {"components": "ordered", "rebuilds": False, "unavailable": 0, "surge": 1, "needs": "ac"}
+    passes(
+        {"do": "resize", "role": "a", "to": 5, "then_wait": 23},
+        {"do": "refuse_gangs", "answer": "proxy", "seconds": 150, "then_wait": 1},
+        {"do": "release", "roles": "b", "to": {"image": "3", "replicas": 4}, "then_wait": 8},
+        {"do": "release", "roles": "ab", "to": {"version": 3}, "then_wait": 12},
+        gang=True,
+        policy={"rollingUpdate": {"matchRevisions": True}},
+        roles={
+            "a": {"replicas": 3, "stateless": True, "grace": 5},
+            "b": router | {"size": 1, "toleration": 20},
+            "c": {"size": 3, "components": "ordered", "grace": 5, "rebuilds": False},
+        },
+        world={"nodes": 2},
+    )
+
+
 def test_a_pause_that_rebuilds_what_was_taken_leaves_a_sets_batch_unspent():
     passes(
         {"do": "release", "roles": "a", "to": {"size": 1}},

@@ -95,7 +95,7 @@ class Match:
             if not all(self._new.values()) and (old_serves or not is_over):
                 kept.add(self._fallback[role])
             if role.paused:  # or a scale-in would end a revision, and move its traffic
-                kept |= _revisions_running(role)
+                kept |= {e for e in _revisions_running(role) if role.index.on(e) - role.ledger.leaving}
             # A revision that never served has nothing to keep, and must not be started again.
             served, fallback = self._served(role), self._fallback[role]
             kept &= {*served, fallback if served and self._may_start(role, fallback) else ""} - {""}
