@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from understudy.runtime.objects import Json
 from understudy.runtime.testing.recorder import is_serving
@@ -80,10 +80,12 @@ class GroupModel:
 
     def change_variable(self, role: RoleModel) -> None:
         role.variable += 1
+        self._start_extra(role)
         self._replace(role.pods(self.name))
 
     def change_image(self, role: RoleModel) -> None:
         role.image += 1  # In place, so no pod is replaced.
+        self._start_extra(role)
 
     def lose_pod(self, role: RoleModel, dice: random.Random) -> str:
         """Picks the victim. Its whole instance is due to be rebuilt."""
@@ -110,6 +112,11 @@ class GroupModel:
         replaced = [name for name, uid in self._kept.items() if uids[name] != uid]
         self._kept, self._doomed = uids, set()
         return replaced
+
+    def _start_extra(self, role: RoleModel) -> None:
+        """A role of one has a second instance while it rolls."""
+        if role.replicas == 1:
+            self.creations.update(replace(role, replicas=2).instances(self.name)[1])
 
     def _replace(self, pods: set[str]) -> None:
         self.creations.update(pods)

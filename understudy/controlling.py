@@ -9,7 +9,7 @@ from understudy.controllers.api import controls
 from understudy.controllers.api.adapter import ScalingAdapter, claimants
 from understudy.controllers.api.group import RoleBasedGroup
 from understudy.controllers.api.policy import CoordinatedPolicy, rules_in_force
-from understudy.controllers.shared.availability import budget_of
+from understudy.controllers.shared.availability import budget_of, has_default_budget
 from understudy.runtime import errors
 from understudy.runtime.errors import SetupError
 from understudy.runtime.kube.client import Client
@@ -107,7 +107,8 @@ def _outages(group: RoleBasedGroup, policy: CoordinatedPolicy | None, part: Part
         size = status.desired_replicas if (status := group.status.role(role.name)) else 0
         is_matched = any(rule.matches_revisions and role.name in rule.roles for rule in rules)
         is_taken = part.role in ("", role.name) and (size == 1 or not part.instance)
-        if size and is_taken and not is_matched and not budget_of(role, size, rules).floor:
+        has_spare = is_matched or has_default_budget(role, rules)
+        if size and is_taken and not has_spare and not budget_of(role, size, rules).floor:
             yield f"role {role.name} is down while it restarts; maxUnavailable 0 with maxSurge 1 avoids that"
 
 

@@ -12,7 +12,7 @@ import yaml
 from understudy import field_ownership, targets
 from understudy.controllers.api import controls, labels
 from understudy.controllers.api.core import ControllerRevision
-from understudy.controllers.api.group import GroupSpec, Role, RoleBasedGroup
+from understudy.controllers.api.group import GroupSpec, Role, RoleBasedGroup, RollingUpdate
 from understudy.controllers.api.group_status import READY, ROLLING_UPDATE, STALLED, GroupStatus
 from understudy.controllers.rbg.template.blueprint import Blueprint
 from understudy.controllers.rbg.template.revisions import restore, stored_spec
@@ -156,9 +156,9 @@ def _sized_as(present: Role | None, role: Json) -> Json:
     """What no revision holds stays as it is: see `Role.unsized`. A role that comes back gets 1 replica."""
     key = labels.EXCLUDED_ORDINALS
     sized: Json = role | {"replicas": present.replicas if present else 1}
-    if present and present.rolling_update.type == "InPlaceIfPossible":
+    if present and (implied := present.rolling_update.implied):
         strategy = role.get("rolloutStrategy", {})
-        update = {"type": present.rolling_update.type} | strategy.get("rollingUpdate", {})
+        update = msgspec.to_builtins(RollingUpdate(**implied)) | strategy.get("rollingUpdate", {})
         sized["rolloutStrategy"] = strategy | {"rollingUpdate": update}
     annotations = {each: value for each, value in sized.pop("annotations", {}).items() if each != key}
     if present and key in present.annotations:

@@ -8,6 +8,7 @@ from understudy.controllers.api.core import Pod
 from understudy.controllers.api.group import Role, RoleBasedGroup
 from understudy.controllers.api.ordinals import NONE, Ordinals
 from understudy.controllers.api.surge import SPARE_FOR
+from understudy.controllers.shared.availability import has_default_budget
 
 
 def counts(group: RoleBasedGroup, role: Role) -> tuple[int, int]:
@@ -28,8 +29,10 @@ def is_dormant(group: RoleBasedGroup) -> bool:
 
 def may_have_extras(group: RoleBasedGroup, role: Role) -> bool:
     status = group.status.role(role.name)
-    rolling = bool(status and status.progress and status.progress.rollout)
-    return rolling and role.rolling_update.max_surge not in (0, "0%")
+    if status is None or not status.rolling:
+        return False
+    is_lone = status.desired_replicas == 1 and has_default_budget(role, ())
+    return is_lone or role.rolling_update.surge not in (0, "0%")
 
 
 def selector(group: RoleBasedGroup, role: Role, replicas: int, pods: Iterable[Pod]) -> str:

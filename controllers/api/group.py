@@ -131,16 +131,30 @@ class RollingUpdate(Model, frozen=True):
     """Only images, labels and annotations can change in place. The default is InPlaceIfPossible, except that
     no container restarts in place if the group runs a router that ignores readiness gates.
     """
-    max_unavailable: IntOrPercent = 1
-    """How far below replicas a rollout may go. A percentage rounds up, or down if there is a surge."""
-    max_surge: IntOrPercent = 0
-    """Extra instances during a rollout. A percentage rounds up."""
+    max_unavailable: IntOrPercent | None = None
+    """How far below replicas a rollout may go: 1 if unset. A percentage rounds up, or down with a surge."""
+    max_surge: IntOrPercent | None = None
+    """Extra instances during a rollout. A percentage rounds up. A role of one that sets no budget has 1."""
     partition: IntOrPercent = 0
     """How many instances keep the old revision. Under an autoscaler, the number of the others stays fixed."""
     paused: bool = False
     """Holds this role's rollout. Healing and scaling go on."""
     in_place_update_strategy: InPlaceUpdateStrategy = InPlaceUpdateStrategy()
     """Settings for updates that keep the pod."""
+
+    @property
+    def unavailable(self) -> int | str:
+        return 1 if self.max_unavailable is None else self.max_unavailable
+
+    @property
+    def surge(self) -> int | str:
+        return self.max_surge or 0
+
+    @property
+    def implied(self) -> Json:
+        """The settings that upstream's CRDs, and our earlier ones, fill in. No revision holds them."""
+        values = {"type": "InPlaceIfPossible", "max_unavailable": 1, "max_surge": 0}
+        return {name: value for name, value in values.items() if getattr(self, name) == value}
 
 
 class RolloutStrategy(Model, frozen=True):
@@ -240,12 +254,13 @@ class Role(Model, frozen=True):
     def unsized(self) -> "Role":
         """Without what says how many instances it has, and which: no revision holds that.
 
-        Nor does one hold InPlaceIfPossible, which our earlier CRDs filled in, so that hashes stay the same.
+        Nor does one hold what our earlier CRDs filled in, so that hashes stay the same.
         """
         others = {key: value for key, value in self.annotations.items() if key != labels.EXCLUDED_ORDINALS}
         strategy = self.rollout_strategy
-        if strategy.rolling_update.type == "InPlaceIfPossible":
-            strategy = replace(strategy, rolling_update=replace(strategy.rolling_update, type=None))
+        if implied := strategy.rolling_update.implied:
+            update = replace(strategy.rolling_update, **dict.fromkeys(implied))
+            strategy = replace(strategy, rolling_update=update)
         return replace(self, replicas=1, annotations=others, rollout_strategy=strategy)
 
     @property

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ from understudy.controllers.rbg.plan.report import plan_without_spec, report_of
 from understudy.controllers.rbg.plan.revisions import Revisions
 from understudy.controllers.rbg.plan.survey import Survey
 from understudy.controllers.rbg.resolver import Resolver, profiles_of
+from understudy.controllers.shared import scale_up
 from understudy.controllers.shared.drafts import report_drafts
 from understudy.controllers.shared.draining_nodes import is_lost
 from understudy.controllers.shared.refusals import STALL_AFTER, Refusals, Wording
@@ -77,6 +79,7 @@ class GroupReconciler:
             await self._store_status(ctx, group, plan, mistake)
             return self._end_pass(ctx, plan, self._refusals.standing)
 
+        await self._ask_about_nodes(ctx)
         # What the server refuses, or takes again, changes what else may be done. So the plan is made anew.
         while True:
             self._observe(ctx, group)  # a pod may have failed while we waited for an answer
@@ -111,6 +114,13 @@ class GroupReconciler:
             return False
         await for_each(adoptions, partial(self._writer.write, ctx, group))
         return True
+
+    async def _ask_about_nodes(self, ctx: Context) -> None:
+        for role, extra in self._memory.extras.items():
+            if extra.asks_about:
+                is_coming = await scale_up.is_under_way(ctx, extra.asks_about)
+                answered = extra._replace(asks_about=None, node_is_coming=is_coming)
+                self._memory = replace(self._memory, extras={**self._memory.extras, role: answered})
 
     def _observe(self, ctx: Context, group: RoleBasedGroup) -> None:
         if self.changed_pods:

@@ -18,16 +18,13 @@ from understudy.controllers.api.drainers import LONGEST_RETRY, Drainer
 from understudy.controllers.api.durations import format_duration
 from understudy.controllers.api.surge import Cause, Phase, Surge, SurgeStatus, Why
 from understudy.controllers.shared.handover import wait_for_drainer
+from understudy.controllers.shared.scale_up import NODE_WAIT, ROOM_WAIT
 from understudy.controllers.surge.assessment import Assessment, Outcome
 from understudy.controllers.surge.strategies.protocol import Progress
 from understudy.runtime.timing.pacing import backoff
 
 TURN = timedelta(minutes=1)
 """How long a released pod that nothing evicts may keep another node's drain waiting."""
-ROOM_WAIT = timedelta(seconds=60)
-"""How long a spare waits for room. An autoscaler has answered its pods by then, if it is going to."""
-NODE_WAIT = timedelta(minutes=8)
-"""The same while a node is on its way. EKS fails an upgrade after 15 minutes."""
 LACKED_ROOM = frozenset({Cause.NO_ROOM, Cause.DRAIN_CANNOT_FINISH, Cause.UNSCHEDULABLE, Cause.NOT_CREATED})
 """The causes of a Pending Surge that has given up its spare."""
 

@@ -7,21 +7,18 @@ from understudy.controllers.api.core import Node, Pod, cluster_key
 from understudy.controllers.api.drainers import Drainer
 from understudy.controllers.api.surge import MOVE_ANYWAY, Cause, Phase, Surge
 from understudy.controllers.api.topology import packing_of
+from understudy.controllers.shared import scale_up
 from understudy.controllers.shared.capacity import Room
 from understudy.controllers.shared.packing import as_placed, demand_of, place_again
 from understudy.controllers.surge import forecast
-from understudy.controllers.surge.lifecycle import LACKED_ROOM, NODE_WAIT, ROOM_WAIT, Outlook, room_due
+from understudy.controllers.surge.lifecycle import LACKED_ROOM, Outlook, room_due
 from understudy.controllers.surge.strategies.protocol import Progress
 from understudy.controllers.surge.subject import Subject, instance_pods
 from understudy.controllers.surge.turns import siblings_of
-from understudy.runtime import errors
 from understudy.runtime.cache.reader import Cache
 from understudy.runtime.context import Context
-from understudy.runtime.kinds import Event
 
 _REMEMBERED = timedelta(minutes=10)
-_SCALE_UP_EVENTS = frozenset({"TriggeredScaleUp", "Nominated"})
-"""What cluster-autoscaler and Karpenter record on a pod for which they add a node."""
 
 
 def outlook(cache: Cache, subject: Subject, now: datetime) -> Outlook:
@@ -98,18 +95,6 @@ async def is_node_coming(ctx: Context, surge: Surge, progress: Progress) -> bool
         return False
     if surge.status.reason == Cause.NODE_COMING:
         return True
-    if ctx.now() < room_due(surge.status, progress, ROOM_WAIT, ctx.now()):
+    if ctx.now() < room_due(surge.status, progress, scale_up.ROOM_WAIT, ctx.now()):
         return False
-    if any(_is_starting(node, ctx.now()) for node in ctx.cache.list(Node)):
-        return True
-    pod = progress.unschedulable[0].metadata
-    try:
-        events = await ctx.client.list(Event, pod.namespace, fields=f"involvedObject.uid={pod.uid}")
-    except errors.Forbidden as error:
-        ctx.log.warning("cannot tell whether a node is on its way", error=str(error))
-        return False
-    return any(event.reason in _SCALE_UP_EVENTS for event in events)
-
-
-def _is_starting(node: Node, now: datetime) -> bool:
-    return node.status.down and now < (node.metadata.creation_timestamp or now) + NODE_WAIT
+    return await scale_up.is_under_way(ctx, progress.unschedulable[0])

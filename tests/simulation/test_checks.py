@@ -174,6 +174,10 @@ CASES = {
         misreading('Update","maxUnavailable":1', 'Update","maxUnavailable":3'),
     ),
     "2-taken-beyond-budget": (story(RELEASED), misreading('"maxUnavailable":1', '"maxUnavailable":2')),
+    "2-only-instance-taken": (
+        story(RELEASED, a={"replicas": 1, "unavailable": None, "surge": None}),
+        misreading('"partition":0', '"partition":0,"maxSurge":0'),
+    ),
     "2-too-many-extras": (
         story(RELEASED, a={"replicas": 4, "surge": 1}),
         misreading('"maxSurge":1', '"maxSurge":2'),

@@ -144,7 +144,7 @@ def promises(here):
     for group in here.objects.list(RoleBasedGroup):
         (role,) = group.spec.roles
         if OPT_IN in group.metadata.annotations:
-            least[group.key.name] = max(1, role.replicas - role.rolling_update.max_unavailable)
+            least[group.key.name] = max(1, role.replicas - role.rolling_update.unavailable)
     return Counter(least) & serving(here)
 
 

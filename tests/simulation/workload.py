@@ -43,8 +43,9 @@ class Role:
     label: int = 0
     """A change restarts nothing."""
     update: str = "InPlaceIfPossible"
-    unavailable: int | str = 1
-    surge: int | str = 0
+    unavailable: int | str | None = 1
+    surge: int | str | None = 0
+    """None leaves the field out."""
     partition: int = 0
     paused: bool = False
     grace: int = 0
@@ -229,7 +230,9 @@ def _role(name, role, roles):
         "replicas": role.replicas,
         "annotations": {key: value for key, value in annotations.items() if value},
         "dependencies": ["nothing"] if role.mistake == "reference" else needs,
-        "rolloutStrategy": {"rollingUpdate": update},
+        "rolloutStrategy": {
+            "rollingUpdate": {key: value for key, value in update.items() if value is not None}
+        },
         "minReadySeconds": role.min_ready,
         "podManagementPolicy": "OrderedReady" if role.ordered else "Parallel",
         "scalingAdapter": {"enable": role.adapter},

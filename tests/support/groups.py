@@ -9,6 +9,8 @@ from understudy.runtime.testing.recorder import is_serving
 
 GROUPS = "rolebasedgroups"
 STATELESS = {labels.INSTANCE_PATTERN: "Stateless"}
+NO_EXTRA = {"maxUnavailable": 1}
+"""With this rollingUpdate, a role of one is replaced where it is."""
 
 
 def pod_template(image="engine:1", version=None, annotations=None, **container):

@@ -124,6 +124,20 @@ class Attempts(NamedTuple):
     unplaced_since: float = 0.0
 
 
+class Extra(NamedTuple):
+    """How the extra instance fares that a role of one starts by default."""
+
+    revision: str
+    unplaced_since: float = 0.0
+    asks_about: Pod | None = None
+    """It has waited for a node, and the reconciler is to find out whether one is coming."""
+    node_is_coming: bool | None = None
+    obstacle: str = ""
+    """Why it cannot run beside the old instance."""
+    has_gone: bool = False
+    """It was given up, and holds nothing any more."""
+
+
 @dataclass(frozen=True)
 class Memory:
     """What one plan hands to the next. Losing it costs time or precision, never safety."""
@@ -137,6 +151,8 @@ class Memory:
     """How often single pods or spares were replaced in a row, and when last."""
     attempts: Mapping[str, Attempts] = field(default_factory=dict)
     failures: Collection[InstanceFailure] = ()
+    extras: Mapping[str, Extra] = field(default_factory=dict)
+    """By role."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -215,13 +231,16 @@ class Plan:
     stopping: set[str] = field(default_factory=set)
     replacements: dict[str, tuple[int, float]] = field(default_factory=dict)
     attempts: dict[str, Attempts] = field(default_factory=dict)
+    extras: dict[str, Extra] = field(default_factory=dict)
     wake_at: float | None = None
 
     @property
     def memory(self) -> Memory:
         """For the next plan, if this one is carried out."""
         roles = {status.name: status for status in self.roles}
-        return Memory(roles, self.records, self.stopping, self.replacements, self.attempts, self.failures)
+        return Memory(
+            roles, self.records, self.stopping, self.replacements, self.attempts, self.failures, self.extras
+        )
 
     def subjects(self) -> set[Subject]:
         writes = (*self.supports, *self.deletes, *self.patches, *self.leftovers)

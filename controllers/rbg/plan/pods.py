@@ -13,6 +13,7 @@ from understudy.controllers.rbg.plan import (
     canary,
     coordination,
     gates,
+    lone,
     matching,
     prepull,
     progress,
@@ -30,6 +31,7 @@ from understudy.controllers.rbg.plan.stateless import Stateless
 from understudy.controllers.rbg.plan.trial import RevisionTrial
 from understudy.controllers.rbg.template.matching import Matches
 from understudy.controllers.shared import order
+from understudy.controllers.shared.availability import has_default_budget
 
 
 def plan_pods(inputs: Inputs, drains: Sequence[Drain], unsupported: Mapping[str, Sequence[str]]) -> Plan:
@@ -67,7 +69,7 @@ def plan_pods(inputs: Inputs, drains: Sequence[Drain], unsupported: Mapping[str,
         for held in (paused, stay_old, pulling):
             held.update(() if held.isdisjoint(names) else names)
 
-    planned = (
+    planned = [
         RolePlan(
             roles[name],
             budgets[name],
@@ -81,13 +83,18 @@ def plan_pods(inputs: Inputs, drains: Sequence[Drain], unsupported: Mapping[str,
             canary=canaries.get(name),
         )
         for name in started
-    )
+    ]
+    for role in planned:
+        is_lone = role.budget.replicas == 1 and not any(role.name in names for names in matches)
+        if is_lone and has_default_budget(role.spec, rules):
+            lone.resolve_budget(role)
     layouts = _lay_out({role: RevisionTrial(role) for role in planned}, matches, rules)
     misplaced = setbacks.find(inputs, plan, layouts)
     for role, layout in layouts.items():
         layout.shrink()
         layout.rollout.advance(layout.take)
         renewal.advance(role, layout.rollout)
+        lone.report(role)
         setbacks.give_back(role, misplaced)
         recovery.heal(role)
         layout.grow()

@@ -23,8 +23,8 @@ _TURN = attrgetter("turn")
 
 def requests_for_spares(role: RolePlan) -> list[Drain]:
     """Where the budget allows no loss, the next instances ask for a spare, as they would for a drain."""
-    due = _due(role, role.ledger.available)
-    if not due or _is_rolling(role):
+    due = due_among(role, role.ledger.available)
+    if not due or _is_rolling(role) or role.lacks_room:
         return []
     if role.budget.max_unavailable:
         covered = {each.spare_of for each in role.needs_attention}
@@ -39,7 +39,7 @@ def requests_for_spares(role: RolePlan) -> list[Drain]:
 def advance(role: RolePlan, rollout: Rollout) -> None:
     """Comes after the rollout, whose new pods need no restart, and before healing, which would be in vain."""
     ledger, floor = role.ledger, role.budget.floor
-    if not (due := _due(role, rollout.members)):
+    if not (due := due_among(role, rollout.members)):
         if role.previous.restart and not _is_rolling(role) and _awaits_new_instances(role):
             role.plan.rolling = True
             role.notes.append("finishing its restart")
@@ -70,7 +70,7 @@ def advance(role: RolePlan, rollout: Rollout) -> None:
 
 def wake_after_rollout(role: RolePlan) -> None:
     """Comes after the role's status. A rollout may end with no pod's change to bring on another pass."""
-    if _is_rolling(role) and not role.plan.roles[-1].rolling and _due(role, role.index.everyone):
+    if _is_rolling(role) and not role.plan.roles[-1].rolling and due_among(role, role.index.everyone):
         role.plan.wake_by(role.now)
 
 
@@ -94,7 +94,7 @@ def _requests(role: RolePlan) -> dict[str, float]:
     return named | {"": of_all} if of_all else named
 
 
-def _due(role: RolePlan, instances: Iterable[Instance]) -> set[Instance]:
+def due_among(role: RolePlan, instances: Iterable[Instance]) -> set[Instance]:
     if not (asked := _requests(role)):
         return set()
     of_all = asked.get("", 0.0)
@@ -106,7 +106,8 @@ def _awaits_new_instances(role: RolePlan) -> bool:
     if not (asked := _requests(role)):
         return False
     earliest = min(asked.values())
-    filled = sum(each.ready or (each.whole and each.restarted_for < earliest) for each in role.index.everyone)
+    own = (each for each in role.index.everyone if not (each.spare_for and role.starts_extra_first))
+    filled = sum(each.ready or (each.whole and each.restarted_for < earliest) for each in own)
     return filled < role.budget.replicas
 
 

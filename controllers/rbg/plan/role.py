@@ -80,6 +80,10 @@ class RolePlan:
         """Between matched rollouts: the other roles still need one of its instances to serve."""
         self.gives_way = False
         """Another role needs the room that the extra instances of this one's rollout hold."""
+        self.starts_extra_first = False
+        """Its surge is not its owner's choice, but the default for a role of one."""
+        self.lacks_room = False
+        """That extra instance cannot run, and is being removed."""
         self.quarantined: Instance | None = None
         """The failed instance that is held out of service, to be debugged."""
         self.restart: RestartProgress | None = None

@@ -43,6 +43,8 @@ class Stateful:
             return
         # After a scale-in there can be more than maxSurge. Each still covers for one old instance.
         useful = min(len(rollout.pending), rollout.surge) if rollout.gives_way else len(rollout.pending)
+        if role.starts_extra_first and rollout.trial.under_way and not rollout.members:
+            useful = 1  # it holds the untried revision's place, so that a lost instance comes back as it was
         updated = [each for each in self._extras if each.revision == role.revision]
         updated.sort(key=lambda each: (not each.ready, each.ordinal))
         kept = {each for rank, each in enumerate(updated[:useful]) if each.ready or rank < rollout.surge}

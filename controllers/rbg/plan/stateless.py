@@ -31,7 +31,7 @@ class Stateless:
             if (found := role.instances.get(record.name)) and role.is_stranded(found):
                 self._abandon(record)
         covered = len(rollout.pending)
-        if self._in_place_only and rollout.active:
+        if (self._in_place_only or role.starts_extra_first) and rollout.active:
             covered += len(rollout.members - ledger.available)
         # Old instances that a scale-in has left over must not fill the surge, or no new one could start.
         arriving = len(rollout.members & role.updated) + len(self._rebuilding())
@@ -56,7 +56,8 @@ class Stateless:
                 role.retire(instance)
 
     def take(self, instance: Instance) -> None:
-        replacement_is_up = self._count() > self._role.budget.replicas and not self._in_place_only
+        keeps_pods = self._in_place_only or (self._role.starts_extra_first and instance.can_serve)
+        replacement_is_up = self._count() > self._role.budget.replicas and not keeps_pods
         # A gated one goes on in place: some routers never forget a pod deleted while unready.
         if replacement_is_up and not instance.held_for_update:
             self._role.retire(instance)

@@ -29,6 +29,8 @@ class RevisionTrial:
         self._is_unproven = is_unproven
         replicas = min(role.budget.replicas, self.record.replicas) if self.record else role.budget.replicas
         batch = budget_of(role.spec, replicas, rules_in_force(role.inputs.policy))
+        if role.starts_extra_first:
+            batch = role.budget
         self._most_taken = batch.max_unavailable
         self.most_instances = batch.max_unavailable + batch.max_surge
         if is_unproven:

@@ -115,7 +115,7 @@ def _settings(role: Role, path: Path) -> Iterator[Problem]:
         where = (*path, pattern, "restartPolicyConfig")
         yield Problem(where, "InvalidRole", "maxDelaySeconds is below baseDelaySeconds", "raise it")
     update = role.rolling_update
-    if not any(scaled(value, 100, round_up=True) for value in (update.max_surge, update.max_unavailable)):
+    if not any(scaled(value, 100, round_up=True) for value in (update.surge, update.unavailable)):
         message = "maxSurge and maxUnavailable are both 0, so no rollout could move"
         remedy = "raise one of them, or set paused"
         yield Problem((*path, "rolloutStrategy", "rollingUpdate"), "InvalidRole", message, remedy)

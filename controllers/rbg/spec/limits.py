@@ -93,7 +93,7 @@ def _remembered(roles: list[tuple[int, Role]], replicas: Mapping[str, int]) -> i
 
 def _most(role: Role, replicas: int) -> int:
     """The role's instances, and the spares that a rollout or a drain may add."""
-    surge = scaled(role.rolling_update.max_surge, replicas, round_up=True)
+    surge = scaled(role.rolling_update.surge, replicas, round_up=True)
     return replicas + max(1, min(surge, replicas))
 
 

@@ -66,7 +66,7 @@ class SpareInstance(Strategy):
         return None
 
     def max_surge(self, subject: Subject) -> int | str:
-        return subject.role.rolling_update.max_surge if subject.role else 0
+        return subject.role.rolling_update.surge if subject.role else 0
 
     def progress(self, cache: Cache, surge: Surge, subject: Subject, now: datetime) -> Progress:
         uid, group = surge.metadata.uid, subject.workload

@@ -333,9 +333,9 @@ spec:
                               maximum: 2147483647
                               maxLength: 5
                               pattern: ^[0-9]+%$
-                              description: How far below replicas a rollout may go.
-                                A percentage rounds up, or down if there is a surge.
-                              default: 1
+                              description: 'How far below replicas a rollout may go:
+                                1 if unset. A percentage rounds up, or down with a
+                                surge.'
                             maxSurge:
                               x-kubernetes-int-or-string: true
                               minimum: 0
@@ -343,7 +343,7 @@ spec:
                               maxLength: 5
                               pattern: ^[0-9]+%$
                               description: Extra instances during a rollout. A percentage
-                                rounds up.
+                                rounds up. A role of one that sets no budget has 1.
                             partition:
                               x-kubernetes-int-or-string: true
                               minimum: 0
@@ -1223,10 +1223,9 @@ spec:
                                       maximum: 2147483647
                                       maxLength: 5
                                       pattern: ^[0-9]+%$
-                                      description: How far below replicas a rollout
-                                        may go. A percentage rounds up, or down if
-                                        there is a surge.
-                                      default: 1
+                                      description: 'How far below replicas a rollout
+                                        may go: 1 if unset. A percentage rounds up,
+                                        or down with a surge.'
                                     maxSurge:
                                       x-kubernetes-int-or-string: true
                                       minimum: 0
@@ -1234,7 +1233,8 @@ spec:
                                       maxLength: 5
                                       pattern: ^[0-9]+%$
                                       description: Extra instances during a rollout.
-                                        A percentage rounds up.
+                                        A percentage rounds up. A role of one that
+                                        sets no budget has 1.
                                     partition:
                                       x-kubernetes-int-or-string: true
                                       minimum: 0

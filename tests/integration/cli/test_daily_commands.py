@@ -14,7 +14,7 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 from tests.support import condition, eventually, names, rbac, uids
 from tests.support.command_line import UNDERSTUDY
 from tests.support.drains import fewest_ready_instances, understudy
-from tests.support.groups import GROUPS, pod_template, role
+from tests.support.groups import GROUPS, NO_EXTRA, pod_template, role
 from tests.support.loopback import Network
 from tests.support.scaling import ADAPTERS, AUTOSCALED, SETS, groupset
 from tests.support.scenarios import scenarios
@@ -83,7 +83,7 @@ def changed_lines(diff):
 @scenario
 async def test_a_restart_keeps_to_the_budget_and_to_what_it_names(tenant):
     run = await User.of(tenant, "edit")
-    document = manifest(role(replicas=2, size=2), role("router"))
+    document = manifest(role(replicas=2, size=2), role("router", update=NO_EXTRA))
     await apply(tenant, document, *FLUX)
     before = uids(await tenant.wait_pods(5))
     await tenant.wait_condition(GROUPS, "demo")
@@ -197,7 +197,7 @@ async def test_a_set_is_paused_restarted_and_suspended_as_a_whole(tenant):
     async with tenant.record() as pods:
         await run("rollout resume fleet")
         assert (await run("rollout status fleet")).endswith("2 of 2 groups are ready, 2 updated\n")
-    assert pods.fewest_ready() == 1
+    assert pods.fewest_ready() == 2
     assert set(before.values()).isdisjoint(uids(await tenant.list("pods")).values())
 
     await run("suspend fleet")

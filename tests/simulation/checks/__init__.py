@@ -8,6 +8,7 @@ from tests.simulation.checks.hangs import Hangs
 from tests.simulation.checks.healing import Healing
 from tests.simulation.checks.kept_sizes import KeptSizes
 from tests.simulation.checks.load import Load
+from tests.simulation.checks.lone_roles import LoneRoles
 from tests.simulation.checks.matching import Matching
 from tests.simulation.checks.order import Order
 from tests.simulation.checks.pacing import Pacing
@@ -29,6 +30,7 @@ CHECKS = (
     KeptSizes,
     Releases,
     Availability,
+    LoneRoles,
     Healing,
     Traffic,
     Status,

@@ -33,6 +33,8 @@ class Terms(NamedTuple):
     skew: int | str | None
     is_paced: bool
     has_gang_minimum: bool
+    is_lone: bool
+    """A role of one with no budget. It has an extra, and `LoneRoles` checks when it may go without."""
     read_at: int = 0
     """For an autoscaled role's canary, the size that its partition is read against."""
     canary: frozenset[int] = frozenset()
@@ -61,13 +63,16 @@ def terms_of(role, replicas, strategy):
     update = own | strategy.get("rollingUpdate", {})
     surge = min(replicas, _count(own.get("maxSurge", 0), replicas, math.ceil))
     unavailable = _count(update.get("maxUnavailable", 1), replicas, math.floor if surge else math.ceil)
+    is_lone = (
+        replicas == 1 and not is_matching(strategy) and not {"maxSurge", "maxUnavailable"} & update.keys()
+    )
     pattern = next(value for key, value in role.items() if key.endswith("Pattern"))
     components = pattern.get("components", [pattern])
     restart = pattern.get("restartPolicyConfig", {})
     return Terms(
         replicas=replicas,
         unavailable=unavailable if surge else max(1, unavailable),
-        surge=surge,
+        surge=surge or int(is_lone),
         partition=update.get("partition", 0),
         paused=own.get("paused", False),
         release=components[0]["template"]["metadata"]["labels"][RELEASE] + MATCHED * is_matching(strategy),
@@ -82,6 +87,7 @@ def terms_of(role, replicas, strategy):
         skew=update.get("maxSkew"),
         is_paced="scaling" in strategy,
         has_gang_minimum="gang" in strategy.get("scheduling", {}),
+        is_lone=is_lone,
     )
 
 

@@ -3,7 +3,7 @@
 from contextlib import asynccontextmanager
 
 from tests.support import ApiError, condition, eventually, is_ready, uids
-from tests.support.groups import GROUPS, pod_template, policy, ready_instances, role
+from tests.support.groups import GROUPS, NO_EXTRA, pod_template, policy, ready_instances, role
 from tests.support.scenarios import scenarios
 from tests.support.specs import manifest
 from understudy.controllers.api import labels
@@ -15,6 +15,7 @@ BAD = "engine:never-ready"
 @asynccontextmanager
 async def operator(operators):
     operators.expect_forbidden("not today")
+    operators.expect_forbidden("exceeded quota")
     await operators.start()
     yield
 
@@ -112,7 +113,7 @@ async def test_a_pod_that_a_limit_range_makes_invalid_is_tried_again(tenant):
 async def test_an_instance_serves_on_while_its_update_in_place_is_refused(tenant):
     before = await started(tenant, role(size=2))
     async with refusing(tenant, "", "pods", "UPDATE", "object.spec.containers == oldObject.spec.containers"):
-        await tenant.apply(manifest(role(size=2, pod=pod_template("engine:2"))))
+        await tenant.apply(manifest(role(size=2, pod=pod_template("engine:2"), update=NO_EXTRA)))
         group = await tenant.wait_condition(GROUPS, "demo", "Stalled", reason="WriteRefused")
         assert "not today" in condition(group, "Stalled")["message"]
         assert {image(pod) for pod in await tenant.wait_pods(2)} == {"engine:1"}
@@ -183,3 +184,30 @@ async def test_matched_roles_roll_with_every_router_keeping_its_engines_and_work
         for name in ("demo-engine-0", "demo-engine-1"):
             if "deletionTimestamp" in by_name.get(f"{name}-1", {}).get("metadata", {}):
                 assert f"{name}-0" not in by_name
+
+
+@scenario
+async def test_a_role_of_one_serves_through_a_bad_release_and_a_good_one(tenant):
+    before = await started(tenant, role(update={"paused": False}))
+    async with tenant.record() as pods:
+        await tenant.apply(manifest(role(pod=pod_template(BAD), update={"paused": False})))
+        await wait_for_pods(tenant, lambda pods: [image(pod) for pod in pods] == ["engine:1", BAD])
+        await tenant.apply(manifest(role(pod=pod_template("engine:2"), update={"paused": False})))
+        await wait_for_pods(tenant, lambda pods: [image(pod) for pod in pods] == ["engine:2"])
+    assert pods.fewest_ready() == 1 and uids(await tenant.list("pods")) == before
+
+
+@scenario
+async def test_a_role_of_one_is_replaced_without_an_extra_that_its_quota_refuses(tenant):
+    before = await started(tenant, role())
+    quota = {"metadata": {"name": "q"}, "spec": {"hard": {"pods": "1"}}}
+    await tenant.apply({"apiVersion": "v1", "kind": "ResourceQuota", **quota})
+
+    async def is_counted():
+        return (await tenant.get("resourcequotas", "q")).get("status", {}).get("used") == {"pods": "1"}
+
+    await eventually(is_counted)
+    await tenant.apply(manifest(role(pod=pod_template("engine:2"))))
+    await wait_for_pods(tenant, lambda pods: [image(pod) for pod in pods if is_ready(pod)] == ["engine:2"])
+    await eventually(lambda: tenant.events(reason="ReplacedWithoutExtra"))
+    assert uids(await tenant.list("pods")) == before

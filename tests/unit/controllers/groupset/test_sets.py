@@ -4,6 +4,7 @@ import random
 import pytest
 from prometheus_client import CollectorRegistry
 
+from tests.support.groups import NO_EXTRA
 from tests.support.objects import template, uids
 from tests.support.scaling import ADAPTERS, AUTOSCALED, GROUPS, SETS, groupset
 from tests.support.specs import manifest, standalone
@@ -17,7 +18,8 @@ from understudy.runtime.work.hot_loops import LOOP_AFTER
 
 
 def web(image="engine:1", **fields):
-    return standalone(pod=template(image), **fields)
+    """It is down while it rolls, which shows the set's pace."""
+    return standalone(pod=template(image), **{"rolloutStrategy": {"rollingUpdate": NO_EXTRA}} | fields)
 
 
 def start(fake):

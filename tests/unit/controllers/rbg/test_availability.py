@@ -2,7 +2,7 @@
 
 import anyio
 
-from tests.support.groups import GROUPS, nine_pods, pod_template, role
+from tests.support.groups import GROUPS, NO_EXTRA, nine_pods, pod_template, role
 from tests.support.specs import manifest
 from understudy.controllers.api import controls
 from understudy.controllers.api.group_status import PROGRESS_DEADLINE
@@ -107,7 +107,7 @@ async def test_each_stage_of_a_rollout_has_its_state_and_event(harness, fake):
 
 async def test_a_rollout_that_never_becomes_ready_does_not_finish(harness, fake):
     await harness.apply(role())
-    await harness.apply(role(pod=NEVER_READY))
+    await harness.apply(role(pod=NEVER_READY, update=NO_EXTRA))
     assert health(harness) == ("Down", "False", "RoleDown") and milestones(fake) == [("RolloutStarted", 1)]
     await harness.apply(role())
     assert [reason for reason, _ in milestones(fake)] == ["RolloutStarted"] * 2 + ["RolloutFinished"]

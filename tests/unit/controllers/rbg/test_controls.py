@@ -108,7 +108,8 @@ async def test_a_restart_whose_pods_fail_stalls(harness, fake, replicas, behavio
             assert harness.is_true("Stalled") == (second > 100), second
     assert "the restart of role engine" in harness.condition("Stalled").message
     await annotate(harness, RESTART, None, wait=30)
-    assert not harness.is_true("Stalled") and harness.condition("Ready").reason == "RoleNotReady"
+    reason = "AllRolesReady" if replicas == 1 else "RoleNotReady"  # only its spare has failed
+    assert not harness.is_true("Stalled") and harness.condition("Ready").reason == reason
 
 
 async def test_the_restart_of_one_instance_does_not_wait_for_another_that_is_broken(harness):
@@ -128,7 +129,7 @@ async def test_a_pause_holds_releases_and_restarts_but_for_a_named_instance(harn
     assert harness.condition("RollingUpdateInProgress").reason == "Paused"
     created = len(harness.written("create"))
     await annotate(harness, PAUSED, None)
-    assert len(harness.written("create")) == created + 9 and harness.is_true("Ready")
+    assert len(harness.written("create")) == created + 10 and harness.is_true("Ready")  # with an extra router
 
 
 async def test_a_suspended_group_stops_and_starts_in_order(harness, fake):

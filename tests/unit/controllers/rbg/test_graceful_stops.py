@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import specs
 from tests.support.group_drains import ENABLED, OURS, surge
-from tests.support.groups import STATELESS, pod_template, role
+from tests.support.groups import NO_EXTRA, STATELESS, pod_template, role
 from understudy.controllers.api.core import PodDisruptionBudget
 from understudy.controllers.api.surge import RELEASED
 from understudy.runtime.testing.pods import STOP_DELAY
@@ -16,6 +16,7 @@ def engine(version=1, replicas=1, image="engine:1", **fields):
     """Its leader takes 20 s to finish its requests."""
     slow = {"leaderTemplatePatch": {"metadata": {"annotations": {STOP_DELAY: "20"}}}}
     pattern = slow | fields.pop("pattern", {})
+    fields.setdefault("update", NO_EXTRA)
     return role("engine", replicas, 2, pod_template(image, version), pattern=pattern, **fields)
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.groups import GROUPS, STATELESS, pod_template, role
+from tests.support.groups import GROUPS, NO_EXTRA, STATELESS, pod_template, role
 from understudy.controllers.api import controls
 from understudy.controllers.api.group_status import KEEP_FAILED, UNREADY_DEADLINE
 from understudy.runtime.testing.pods import BEHAVIOUR, READY_DELAY
@@ -85,7 +85,8 @@ async def test_hangs_that_a_rebuild_cures_are_mended_one_after_another(harness, 
 async def test_a_model_that_loads_for_longer_than_the_deadline_is_no_hang(harness, fake, size):
     annotate_nodes(fake, {READY_DELAY: "300"})
     await harness.apply(role(size=size), annotations=DEADLINE, wait=400)
-    await harness.apply(role(size=size, pod=pod_template("engine:2")), annotations=DEADLINE, wait=400)
+    updated = role(size=size, pod=pod_template("engine:2"), update=NO_EXTRA)
+    await harness.apply(updated, annotations=DEADLINE, wait=400)
     assert harness.is_true("Ready") and not harness.written("delete")
     harness.behave(max(harness.pods), "never-ready")
     await fake.advance(125)

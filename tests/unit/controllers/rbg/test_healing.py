@@ -4,7 +4,7 @@ import tracemalloc
 
 import pytest
 
-from tests.support.groups import GROUPS, STATELESS, pod_template, policy, role
+from tests.support.groups import GROUPS, NO_EXTRA, STATELESS, pod_template, policy, role
 from tests.support.specs import manifest
 from understudy.controllers.api import labels
 from understudy.controllers.api.podgroup import CoschedulingPodGroup
@@ -311,7 +311,7 @@ async def test_a_lasting_refusal_stays_reported_through_a_restart_of_the_operato
 async def test_a_refusal_of_the_workers_update_leaves_the_leader_as_it_was(harness, fake):
     await harness.apply(role(size=2))
     fake.faults.refuse(403, "not today", verb="patch", name="demo-engine-0-1", subresource="", times=None)
-    await harness.apply(role(size=2, pod=pod_template("engine:2")))
+    await harness.apply(role(size=2, pod=pod_template("engine:2"), update=NO_EXTRA))
     assert harness.images() == ["engine:1"] * 2 and harness.ready(2) and harness.is_true("Stalled")
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support import specs
-from tests.support.groups import GROUPS, STATELESS, pod_template, policy, role
+from tests.support.groups import GROUPS, NO_EXTRA, STATELESS, pod_template, policy, role
 from tests.support.specs import manifest
 from understudy.controllers.api import labels
 from understudy.controllers.api.group import RoleBasedGroup
@@ -46,7 +46,8 @@ async def test_components_keep_their_order_in_an_update_that_spares_some_pods(ha
         follower = specs.component("follower", depends={"startAfter": ["head"]})
         for part in (head, follower):
             part["template"]["spec"] = pod_template(version=version)["spec"]
-        return specs.custom("engine", head, follower, specs.component("cache"))
+        strategy = {"rollingUpdate": NO_EXTRA}
+        return specs.custom("engine", head, follower, specs.component("cache"), rolloutStrategy=strategy)
 
     await harness.apply(parts(1))
     before = harness.uids()

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support import specs
-from tests.support.groups import STATELESS, pod_template, role
+from tests.support.groups import NO_EXTRA, STATELESS, pod_template, role
 from understudy.controllers.api import labels
 from understudy.controllers.api.core import ControllerRevision
 from understudy.controllers.api.group_status import PROGRESS_DEADLINE
@@ -229,7 +229,7 @@ async def test_an_in_place_restart_is_no_crash_but_a_further_one_is(harness, fak
 
 @pytest.mark.parametrize("size", [1, 2])
 async def test_the_grace_period_takes_a_pod_out_of_service_before_its_image_changes(harness, fake, size):
-    options = {"replicas": 1, "size": size, "inPlaceUpdateStrategy": {"gracePeriodSeconds": 30}}
+    options = {"replicas": 1, "size": size, "inPlaceUpdateStrategy": {"gracePeriodSeconds": 30}, **NO_EXTRA}
     await harness.apply(release(**options))
     before = harness.uids()
     await harness.apply(release(image="engine:2", **options), wait=15)
@@ -244,7 +244,7 @@ async def test_the_grace_period_takes_a_pod_out_of_service_before_its_image_chan
 
 async def test_a_grace_period_set_with_the_image_still_delays_it(harness, fake):
     await harness.apply(release(replicas=1))
-    grace = {"inPlaceUpdateStrategy": {"gracePeriodSeconds": 30}}
+    grace = {"inPlaceUpdateStrategy": {"gracePeriodSeconds": 30}, **NO_EXTRA}
     await harness.apply(release(replicas=1, image="engine:2", **grace), wait=29)
     assert harness.images() == ["engine:1"]
     await fake.advance(10)

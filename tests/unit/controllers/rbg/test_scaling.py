@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from tests.support import specs
-from tests.support.groups import GROUPS, STATELESS, nine_pods, pod_template, role
+from tests.support.groups import GROUPS, NO_EXTRA, STATELESS, nine_pods, pod_template, role
 from understudy.controllers.api import labels
 from understudy.controllers.api.group import API_VERSION
 from understudy.controllers.rbg.plan import instances, marks
@@ -85,9 +85,9 @@ async def test_dependencies_order_the_first_start_and_nothing_later(harness, fak
     await harness.apply(role(), router, role("zeta"))
     assert harness.is_true("Ready")
 
-    await harness.apply(role(pod=NEVER_READY), router | {"replicas": 0})
+    await harness.apply(role(pod=NEVER_READY, update=NO_EXTRA), router | {"replicas": 0})
     await harness.restart()
-    await harness.apply(role(pod=NEVER_READY), router | {"replicas": 2})
+    await harness.apply(role(pod=NEVER_READY, update=NO_EXTRA), router | {"replicas": 2})
     assert harness.ready() == ["demo-router-0", "demo-router-1"]
 
 
