@@ -11,7 +11,7 @@ from pathlib import Path
 import anyio
 import yaml
 
-from bench import drain, topology, upstream
+from bench import topology, upstream
 from bench.adopt import store
 from bench.census import census
 from bench.groups import Shape
@@ -50,7 +50,6 @@ async def ours(options: Options) -> Figures:
     figures |= await _validate("validate_long", groups, Shape(options=40))
     async with rig(definitions(), options) as bench:
         await bench.start(options.operator)
-        await anyio.sleep(drain.NEW_CRD_SECONDS)
         await _plan_drains(bench, max(1, groups // 5))
         await _place(bench, max(1, groups // 2))
         figures |= bench.figures
