@@ -13,6 +13,7 @@ from tests.support.chart import helm
 from tests.support.groups import GROUPS
 from tests.support.operators import UNDERSTUDY
 from tests.support.paths import ROOT
+from tests.support.scaling import ADAPTERS, adapter
 from tests.support.upstream import add_everything, wired
 from understudy.runtime.testing.cluster import LocalCluster
 from understudy.runtime.testing.operator import OperatorProcess
@@ -66,6 +67,10 @@ async def test_there_and_back_and_there_again(tmp_path):
         answer = await cluster.kubectl("delete", "--filename=-", input=json.dumps(crds[0]), check=False)
         assert "would delete every group" in answer
         assert "deletionTimestamp" not in (await api.get(CRDS, GROUP_CRD))["metadata"]
+        await api.create(adapter("mine", group="canary", role="engine", replicas=9))
+        code, said = await understudy("adopt", "--undo=first.json")
+        assert code == 1 and "upstream would scale role engine from 9 to 3" in said
+        await api.delete(ADAPTERS, "mine")
         await succeeds("--undo=first.json")
         instances = {each["metadata"]["uid"] for each in await api.list("roleinstances")}
         assert {pod["metadata"]["ownerReferences"][0]["uid"] for pod in await api.list("pods")} == instances
