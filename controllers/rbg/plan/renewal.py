@@ -27,7 +27,9 @@ def requests_for_spares(role: RolePlan) -> list[Drain]:
     if not due or _is_rolling(role) or role.lacks_room:
         return []
     if role.budget.max_unavailable:
-        covered = {each.spare_of for each in role.needs_attention}
+        # A scale-out makes a spare one of the role's own.
+        spares = (each for each in role.needs_attention if each.ordinal < 0 or each.ordinal not in role.own)
+        covered = {each.spare_of for each in spares}
         due = {each for each in due if each.name in covered or role.is_last_kept(each)}
     own = (each for each in due if not each.spare_for and (each.ordinal < 0 or each.ordinal in role.own))
     return [
@@ -106,7 +108,9 @@ def _awaits_new_instances(role: RolePlan) -> bool:
     if not (asked := _requests(role)):
         return False
     earliest = min(asked.values())
-    own = (each for each in role.index.everyone if not (each.spare_for and role.starts_extra_first))
+    own = role.index.everyone
+    if role.starts_extra_first:
+        own = {each for each in own - role.ledger.leaving if not each.spare_for}
     filled = sum(each.ready or (each.whole and each.restarted_for < earliest) for each in own)
     return filled < role.budget.replicas
 

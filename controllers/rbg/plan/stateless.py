@@ -6,7 +6,7 @@ from itertools import filterfalse
 from msgspec.structs import replace
 
 from understudy.controllers.api.group_status import InstanceRecord
-from understudy.controllers.rbg.plan import update
+from understudy.controllers.rbg.plan import renewal, update
 from understudy.controllers.rbg.plan.creation import Creation
 from understudy.controllers.rbg.plan.drains import Spares
 from understudy.controllers.rbg.plan.instances import Instance
@@ -72,7 +72,10 @@ class Stateless:
         spares = len(self._spares.existing)
         limit = budget.replicas + max(0, budget.max_surge - spares)
         # An instance holds its GPUs until it is gone. Only one that was lost is replaced before then.
-        refilled = min(budget.replicas, limit - sum(each.revision != role.revision for each in ending))
+        held = {each for each in ending if each.revision != role.revision}
+        # The next pass counts one that a restart could not delete, and would remove its successor.
+        held |= renewal.due_among(role, (each for each in ending if each.whole and each in role.blocked))
+        refilled = min(budget.replicas, limit - len(held))
         if not ending:
             limit = max(limit, budget.replicas + rollout.surge)
         surged = min(budget.replicas + self._surge(len(rollout.waiting())), limit - len(ending))

@@ -211,7 +211,8 @@ async def test_a_set_rolls(tenant):
         await tenant.patch(SETS, "fleet", [edit])
         done = await tenant.wait_condition(SETS, "fleet")
         pods = await tenant.list("pods")
-    assert history.fewest_ready() == 2 and history.deleted() == [f"fleet-{n}-web-0" for n in (2, 1, 0)]
+    assert history.fewest_ready() == 3
+    assert history.deleted() == [f"fleet-{n}-web-{ordinal}" for n in (2, 1, 0) for ordinal in (0, 1)]
     assert all(map(is_serving, pods)) and set(uids(pods).values()).isdisjoint(before.values())
     assert not any("dropped" in pod["metadata"]["labels"] for pod in pods)
     assert done["status"]["updatedReplicas"] == 3 and await scale_shows(tenant, SETS, "fleet", 3)

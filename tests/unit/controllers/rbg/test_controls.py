@@ -112,6 +112,15 @@ async def test_a_restart_whose_pods_fail_stalls(harness, fake, replicas, behavio
     assert not harness.is_true("Stalled") and harness.condition("Ready").reason == reason
 
 
+async def test_a_restart_that_cannot_delete_starts_no_pod_after_pod(harness, fake):
+    await harness.apply(role(replicas=2, annotations=STATELESS))
+    with fake.faults.refuse(403, "not today", verb="delete", kind="pods", times=None):
+        await annotate(harness, RESTART, EARLY, wait=40)
+        assert len(harness.written("create")) == 3
+    await fake.advance(60)
+    assert harness.is_true("Ready") and len(harness.pods) == 2
+
+
 async def test_the_restart_of_one_instance_does_not_wait_for_another_that_is_broken(harness):
     await harness.apply(role(replicas=2, update={"maxUnavailable": 2}))
     harness.behave("demo-engine-0", "never-ready")

@@ -156,3 +156,10 @@ async def test_an_extra_that_crashes_on_the_old_ones_host_network_is_given_up(ha
     fake.crash(*(harness.pods.keys() - before.keys()))
     await fake.advance(20)
     assert harness.counts() == (1, 1, 1) and "host network" in excuses(fake)[0]
+
+
+async def test_a_scale_out_in_mid_restart_starts_no_second_spare(harness, fake, mode):
+    await harness.apply(release(mode))
+    await change(harness, "restart", mode, wait=1)
+    await harness.apply(release(mode, replicas=2))
+    assert harness.counts() == (2, 2, 2) and len(harness.written("create")) == 3

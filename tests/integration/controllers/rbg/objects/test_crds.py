@@ -81,7 +81,7 @@ async def test_a_group_is_stored_with_its_templates_whole_and_shown_by_role(new_
     stored = await tenant.create(manifest(role | {"rolloutStrategy": {"rollingUpdate": {"maxSurge": "25%"}}}))
     assert stored["status"] == {"observedGeneration": -1}
     [role] = stored["spec"]["roles"]
-    assert (role["replicas"], role["rolloutStrategy"]["rollingUpdate"]["maxUnavailable"]) == (1, 1)
+    assert role["replicas"] == 1 and "maxUnavailable" not in role["rolloutStrategy"]["rollingUpdate"]
     assert (role["leaderWorkerPattern"]["template"], role["leaderWorkerPattern"]["workerTemplatePatch"]) == (
         pod,
         patch,
