@@ -85,7 +85,8 @@ class Availability(Check):
             self.cluster.later(RACE / 100, self._count_instances, role, instance, role.terms, is_on_trial)
 
     def _count_instances(self, role, new, earlier_terms, is_on_trial):
-        terms = max((*earlier_terms, *role.terms), key=lambda each: each.replicas + each.surge)
+        # Of two terms with the same total, the larger role may have a spare on top.
+        terms = max((*earlier_terms, *role.terms), key=lambda e: (e.replicas + e.surge, e.replicas))
         # Stopping in order leaves live pods in an instance that is on its way out.
         whole = [
             each for each in role.instances.values() if each.whole and not each.tampered and each is not new
