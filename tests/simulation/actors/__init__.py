@@ -1,7 +1,6 @@
 """Everything that happens to the operator. Importing an actor's module registers its actions."""
 
 from tests.simulation.actors import (
-    adapter_removal,
     api_faults,
     autoscaler,
     drafts,
@@ -15,6 +14,7 @@ from tests.simulation.actors import (
     orphans,
     owners,
     pre_pull,
+    removed_adapters,
     routing,
     set_rollouts,
     sizing,
@@ -27,7 +27,6 @@ __all__ = [
     "ACTIONS",
     "THEMES",
     "Stage",
-    "adapter_removal",
     "api_faults",
     "autoscaler",
     "drafts",
@@ -41,6 +40,7 @@ __all__ = [
     "orphans",
     "owners",
     "pre_pull",
+    "removed_adapters",
     "routing",
     "set_rollouts",
     "sizing",
