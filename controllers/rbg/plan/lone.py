@@ -12,6 +12,7 @@ from understudy.controllers.api.durations import format_duration
 from understudy.controllers.api.group_status import InstanceRecord
 from understudy.controllers.rbg.plan import progress, renewal, update
 from understudy.controllers.rbg.plan.instances import MIXED, Instance
+from understudy.controllers.rbg.plan.marks import to_seconds
 from understudy.controllers.rbg.plan.model import Extra, Verb
 from understudy.controllers.rbg.plan.role import RolePlan
 from understudy.controllers.rbg.template.inplace import change
@@ -139,10 +140,13 @@ def _await_node(role: RolePlan, extra: Extra, starting: list[Instance], due: set
         return extra  # the clock runs on while it is made again for another topology domain
     if (pod := next((pod for pod in pods if not pod.spec.node_name), None)) is None:
         return Extra(role.revision)
-    extra = extra._replace(unplaced_since=extra.unplaced_since or role.now)
+    # Counted from the pod's creation, so that a restart of the operator does not start the wait again.
+    created = to_seconds(pod.metadata.creation_timestamp)
+    extra = extra._replace(unplaced_since=extra.unplaced_since or created)
     wait = NODE_WAIT if extra.node_is_coming else ROOM_WAIT
     if not role.wait_until(extra.unplaced_since + wait.total_seconds()):
-        role.notes.append(f"its extra instance has {format_duration(wait)} to find a node")
+        if any(each.unschedulable for each in pods):
+            role.notes.append(f"its extra instance has {format_duration(wait)} to find a node")
         return extra
     keeps_pods = all(each not in role.updated and _is_in_place(role, each) for each in due)
     if not keeps_pods and _fits_no_node(role, pod):

@@ -108,11 +108,18 @@ def _awaits_new_instances(role: RolePlan) -> bool:
     if not (asked := _requests(role)):
         return False
     earliest = min(asked.values())
-    own = role.index.everyone
-    if role.starts_extra_first:
-        own = {each for each in own - role.ledger.leaving if not each.spare_for}
+    staying = role.index.everyone - role.ledger.leaving
+    own = (each for each in staying if not _is_passing(role, each))
     filled = sum(each.ready or (each.whole and each.restarted_for < earliest) for each in own)
     return filled < role.budget.replicas
+
+
+def _is_passing(role: RolePlan, instance: Instance) -> bool:
+    """A spare that leaves once the instance that it covers is back. One for a dead node may stay for long."""
+    if not (instance.spare_for and role.stateful):
+        return False
+    covered = role.instances.get(instance.spare_of)
+    return covered is None or not (role.is_stranded(covered) or covered is role.quarantined)
 
 
 def _is_rolling(role: RolePlan) -> bool:

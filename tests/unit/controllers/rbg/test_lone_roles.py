@@ -1,5 +1,7 @@
 """A role of one with no budget of its own starts an extra first, unless none can run beside it."""
 
+from itertools import groupby
+
 import pytest
 
 from tests.support import specs
@@ -163,3 +165,34 @@ async def test_a_scale_out_in_mid_restart_starts_no_second_spare(harness, fake, 
     await change(harness, "restart", mode, wait=1)
     await harness.apply(release(mode, replicas=2))
     assert harness.counts() == (2, 2, 2) and len(harness.written("create")) == 3
+
+
+@pytest.mark.parametrize("size", [1, 2])
+@pytest.mark.parametrize("budget", [None, {"maxSurge": 1, "maxUnavailable": 0}])
+async def test_a_restart_is_in_progress_until_its_last_instance_is_ready(harness, fake, mode, budget, size):
+    await harness.apply(release(mode, size=size, update=budget))
+    before = harness.uids()
+
+    def is_done():
+        """A stateless role keeps its extra. A stateful one comes back under its own names."""
+        new = [name for name, uid in harness.uids().items() if uid not in before.values()]
+        return sum(harness.pods[name].ready for name in new if mode or name in before) == size
+
+    samples = harness.sample(lambda: (harness.condition("Ready").reason, is_done()))
+    await change(harness, "restart", mode)
+    reasons = [reason for reason, _ in groupby(reason for reason, done in samples if not done)]
+    assert reasons == ["AllRolesReady", "RolloutInProgress"] and harness.is_true("Ready")
+
+
+async def test_a_restart_of_the_operator_does_not_prolong_the_wait_for_a_node(harness, fake, mode):
+    await harness.apply(release(mode))
+    fake.add_node("full")
+    down = {"conditions": [{"type": "Ready", "status": "False"}]}
+    fake.patch("nodes", "full", {"status": down}, subresource="status")
+    await fake.advance(500)
+    harness.cordon(*NODES)
+    await change(harness, "version", mode, wait=40)
+    assert "has 1m to find a node" in harness.condition("Ready").message
+    await harness.restart()
+    await fake.advance(25)
+    assert excuses(fake)
