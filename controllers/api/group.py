@@ -135,9 +135,10 @@ class RollingUpdate(Model, frozen=True):
     """How far below replicas a rollout may go: 1 if unset. A percentage rounds up, or down with a surge."""
     max_surge: IntOrPercent | None = None
     """Extra instances during a rollout. A percentage rounds up. A role of one that sets no budget has 1."""
-    partition: IntOrPercent = 0
+    # With no default among these fields, an apply that removed the last would leave a null, and be refused.
+    partition: Annotated[IntOrPercent, Meta(extra_json_schema={"default": 0})] = 0
     """How many instances keep the old revision. Under an autoscaler, the number of the others stays fixed."""
-    paused: bool = False
+    paused: Annotated[bool, Meta(extra_json_schema={"default": False})] = False
     """Holds this role's rollout. Healing and scaling go on."""
     in_place_update_strategy: InPlaceUpdateStrategy = InPlaceUpdateStrategy()
     """Settings for updates that keep the pod."""

@@ -350,11 +350,13 @@ spec:
                               maximum: 2147483647
                               maxLength: 5
                               pattern: ^[0-9]+%$
+                              default: 0
                               description: How many instances keep the old revision.
                                 Under an autoscaler, the number of the others stays
                                 fixed.
                             paused:
                               type: boolean
+                              default: false
                               description: Holds this role's rollout. Healing and
                                 scaling go on.
                             inPlaceUpdateStrategy:
@@ -1241,11 +1243,13 @@ spec:
                                       maximum: 2147483647
                                       maxLength: 5
                                       pattern: ^[0-9]+%$
+                                      default: 0
                                       description: How many instances keep the old
                                         revision. Under an autoscaler, the number
                                         of the others stays fixed.
                                     paused:
                                       type: boolean
+                                      default: false
                                       description: Holds this role's rollout. Healing
                                         and scaling go on.
                                     inPlaceUpdateStrategy:

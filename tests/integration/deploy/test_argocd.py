@@ -90,6 +90,9 @@ async def test_a_groups_rollout(tenant, shared):
         await release("a:never-ready", **settings)
         assert await shared(await once(tenant, GROUPS, "demo", "RollingUpdateInProgress", reason)) == health
     await release("a:never-ready")
+    updating = await once(tenant, GROUPS, "demo", "RollingUpdateInProgress", "Updating")
+    assert await shared(updating) == "Progressing"
+    await release("b:never-ready", maxUnavailable=1)
     assert await shared(await once(tenant, GROUPS, "demo", "Available", "RoleDown")) == "Progressing"
     await tenant.patch(GROUPS, "demo", annotating("understudy.dev/progress-deadline", "1s"))
     assert (
