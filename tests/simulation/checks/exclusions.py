@@ -56,6 +56,8 @@ class _Possible:
             self._changed_at, judge.refusals.excuse(f"{GROUPS}/status"), judge.world.operator.up_since
         )
         if sure_at + RACE < self._role.group.cluster.now:
+            sizes = {_size_in(self._role.status), *(terms.replicas for terms in self._role.terms)}
+            self._asked = {each for each in self._asked if each[0] in sizes} or self._asked
             self.sets = {self.stored} | {resized(self.stored, *each) for each in self._asked}
 
     def ranks(self, ordinal):
