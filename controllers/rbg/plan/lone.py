@@ -15,6 +15,8 @@ from understudy.controllers.rbg.plan.instances import MIXED, Instance
 from understudy.controllers.rbg.plan.marks import to_seconds
 from understudy.controllers.rbg.plan.model import Extra, Verb
 from understudy.controllers.rbg.plan.role import RolePlan
+from understudy.controllers.rbg.plan.stand_in import revision_of_stand_in
+from understudy.controllers.rbg.plan.trial import RevisionTrial
 from understudy.controllers.rbg.template.inplace import change
 from understudy.controllers.shared.capacity import Demand, amounts_of
 from understudy.controllers.shared.scale_up import NODE_WAIT, ROOM_WAIT
@@ -48,7 +50,11 @@ def resolve_budget(role: RolePlan) -> None:
         if extra.has_gone:
             return
         role.gives_way = role.lacks_room = True
-    elif not has_extra and not any(each.can_serve for each in present):
+    elif not (
+        has_extra
+        or any(each.can_serve for each in present)
+        or revision_of_stand_in(role, RevisionTrial(role))
+    ):
         return
     role.starts_extra_first = True
     role.budget = role.budget._replace(max_unavailable=0, max_surge=1)

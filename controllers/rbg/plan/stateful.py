@@ -12,6 +12,7 @@ from understudy.controllers.rbg.plan.drains import Spares
 from understudy.controllers.rbg.plan.instances import Instance
 from understudy.controllers.rbg.plan.role import RolePlan
 from understudy.controllers.rbg.plan.rollout import Rollout
+from understudy.controllers.rbg.plan.stand_in import revision_of_stand_in
 from understudy.controllers.rbg.plan.trial import RevisionTrial
 
 
@@ -29,6 +30,8 @@ class Stateful:
         self._ordered = role.spec.pod_management_policy == "OrderedReady"
         members = self._own.difference(leaving, spares.existing)
         self.rollout = Rollout(role, trial, self._creation, members, spares.wanted)
+        self._stand_in = "" if role.budget.max_unavailable else revision_of_stand_in(role, trial)
+        """The revision of the extra that is to serve until the role's only instance does."""
 
     def shrink(self) -> None:
         """Removes what scale-in has left over, and a rollout's extras once they are not needed."""
@@ -48,6 +51,11 @@ class Stateful:
         updated = [each for each in self._extras if each.revision == role.revision]
         updated.sort(key=lambda each: (not each.ready, each.ordinal))
         kept = {each for rank, each in enumerate(updated[:useful]) if each.ready or rank < rollout.surge}
+        if self._stand_in and not role.ledger.available:
+            # One that has no node would take the room that the own instance frees for a correction.
+            is_moving = rollout.pending and not role.paused
+            stand_ins = (each for each in self._extras if each.revision == self._stand_in)
+            kept.update(islice((each for each in stand_ins if each.scheduled or not is_moving), 1))
         for instance in sorted(
             self._extras, key=lambda each: (each.revision == role.revision, -each.ordinal)
         ):
@@ -68,7 +76,10 @@ class Stateful:
     def grow(self) -> None:
         role, rollout, leaving = self._role, self.rollout, self._role.ledger.leaving
         self._create_own()
-        self._forget_extras()
+        if self._stand_in:
+            self._replace_stand_in()
+        else:
+            self._forget_extras()
         for revision in rollout.extras_needed():
             self._creation.create_extra(revision)
 
@@ -127,6 +138,21 @@ class Stateful:
         if not any(ordinal < first and ordinal in role.own for ordinal in awaited):
             due.add(first)
         return iter(sorted(due))
+
+    def _replace_stand_in(self) -> None:
+        """Only once the own instance has its pods, which have first claim to any room."""
+        role, creation = self._role, self._creation
+        has_pods = any(each.whole for each in self._own - role.ledger.handled)
+        is_moving = self.rollout.pending and not role.paused
+        if (
+            has_pods
+            and not is_moving
+            and not self._spares.wanted
+            and all(map(role.is_stranded, self._beyond))
+        ):
+            creation.create_extra(self._stand_in)
+            for name in creation.names:  # so that a creation that is refused is tried again
+                role.plan.records[name] = replace(role.record_of(name), revision=self._stand_in)
 
     def _forget_extras(self) -> None:
         """An instance beyond `replicas` that has gone is not built again under its name."""

@@ -1,6 +1,6 @@
 """A role of one with no budget keeps serving through a rollout or a restart, if an extra can run."""
 
-from tests.simulation.checks.check import Check
+from tests.simulation.checks.check import Check, Doubt
 from tests.simulation.checks.groups import RACE
 
 ROOM_WAIT = 60
@@ -11,6 +11,22 @@ class LoneRoles(Check):
         super().__init__(judge)
         self._without_room = set()
         """Each role and release of which a pod has waited for a node in vain."""
+        self._stood_in = {}
+        """By role, the untried release of its own ordinal for which another instance has served."""
+
+    def role_at_rest(self, role):
+        release, instances = role.wanted.release, role.instances.values()
+        is_lone = all(terms.is_lone and not terms.stateless for terms in role.terms)
+        if self._stood_in.get(role) != release or release in role.served or not is_lone:
+            self._stood_in.pop(role, None)
+        own = [each for each in instances if each.is_within(1) and each.whole and each.release == release]
+        if not (is_lone and own) or release in role.served:
+            return
+        if any(each.counts and each.is_beyond(1) for each in instances):
+            self._stood_in[role] = release
+        elif role in self._stood_in and len(instances) == 1:
+            message = f"the instance that served in place of {own[0].name} is lost, and is not replaced"
+            yield Doubt("3-no-stand-in", role.title, message, 20, self.judge.refusals.excuse(role=role))
 
     def pod_created(self, role, instance, pod):
         if any(terms.is_lone for terms in role.terms):

@@ -5,6 +5,7 @@ from itertools import groupby
 import pytest
 
 from tests.support import specs
+from tests.support.group_drains import ENABLED, surge
 from tests.support.groups import GROUPS, STATELESS, pod_template, policy, role
 from understudy.controllers.api.controls import RESTART
 from understudy.controllers.rbg.spec.resolution import resolve
@@ -68,6 +69,89 @@ async def test_an_instance_lost_during_a_bad_release_comes_back_as_it_was(harnes
     fake.delete("pods", name)
     await fake.advance(60)
     assert len(harness.ready()) == 1
+
+
+async def leave_only_a_stand_in(harness, mode, how="update", size=1, update=None):
+    """Gives the own ordinal a bad release, and returns the leader of the instance that serves for it."""
+    if mode:
+        pytest.skip("a stateless role has no own ordinal")
+    fake, fields = harness.fake, {"size": size, "update": update}
+    await harness.apply(release(mode, **fields), annotations=ENABLED)
+    suffix = "-0" if size > 1 else ""
+    own, before = f"demo-engine-0{suffix}", harness.uids()
+    if how == "drain":
+        surge(harness, "demo-engine-0", pod=own)
+        await fake.advance(20)
+    else:
+        await harness.apply(release(mode, version=2, **fields), wait=0)
+        while harness.uids().get(own) == before[own]:
+            await fake.advance(0.5)
+    await harness.apply(release(mode, 3, "engine:never-ready", **fields))
+    if how == "drain":
+        fake.delete("surges", "demo-engine-0")
+        await fake.advance(60)
+    assert harness.pods[own].spec.containers[0].image == "engine:never-ready"
+    assert len(harness.ready(size)) == 1
+    return f"demo-engine-1{suffix}"
+
+
+@pytest.mark.parametrize("update", [None, {"maxSurge": 1, "maxUnavailable": 0}], ids=["default", "explicit"])
+@pytest.mark.parametrize(("how", "size"), [("update", 1), ("drain", 2)])
+@pytest.mark.parametrize("loss", ["deleted", "failed", "unseen"])
+async def test_a_lost_stand_in_for_a_bad_release_is_replaced(harness, fake, mode, how, size, update, loss):
+    name = await leave_only_a_stand_in(harness, mode, how, size, update)
+    for _ in range(2):
+        lost, created = harness.uids()[name], len(harness.written("create"))
+        if loss == "failed":
+            fake.patch("pods", name, {"status": {"phase": "Failed"}}, subresource="status")
+        elif loss == "deleted":
+            fake.delete("pods", name)
+        else:
+            await harness.operator.kill()
+            for each in [each for each in harness.pods if each.startswith("demo-engine-1")]:
+                fake.delete("pods", each)
+            await fake.advance(10)
+            harness.start()
+        await fake.advance(100)
+        assert len(harness.ready(size)) == 1 and harness.uids()[name] != lost
+        assert len(harness.written("create")) == created + size
+    extremes = watch(harness, size)
+    await change(harness, "image", mode, size=size, update=update)
+    assert extremes() == (1, 2) and harness.counts() == (1, 1, 1) and harness.is_true("Ready")
+
+
+async def test_a_stand_in_that_is_stuck_terminating_is_replaced(harness, fake, mode):
+    name = await leave_only_a_stand_in(harness, mode)
+    fake.patch("pods", name, {"metadata": {"finalizers": ["example.com/never"]}})
+    fake.delete("pods", name)
+    await fake.advance(200)
+    assert harness.pods["demo-engine-2"].ready and len(harness.pods) == 3
+
+
+@pytest.mark.parametrize("version", [1, 4], ids=["undo", "correction"])
+async def test_a_stand_in_with_no_node_waits_and_holds_up_no_release(harness, fake, mode, version):
+    name = await leave_only_a_stand_in(harness, mode)
+    created = len(harness.written("create"))
+    harness.cordon(*NODES)
+    fake.delete("pods", name)
+    await fake.advance(700)
+    await harness.restart()
+    assert harness.written("create")[created:] == [name] and name in harness.pods
+    await harness.apply(release(mode, version), wait=5)
+    harness.cordon(*NODES, value=False)
+    await fake.advance(60)
+    assert harness.counts() == (1, 1, 1) and harness.is_true("Ready")
+
+
+@pytest.mark.parametrize("update", [None, {"maxUnavailable": 1}], ids=["no room", "no surge"])
+async def test_a_bad_release_that_had_no_extra_gets_no_stand_in(harness, fake, mode, update):
+    await harness.apply(release(mode, update=update))
+    with fake.faults.refuse(403, QUOTA, verb="create", kind="pods", times=None):
+        await harness.apply(release(mode, 2, "engine:never-ready", update=update), wait=3)
+    await fake.advance(60)
+    await harness.restart()
+    await fake.advance(60)
+    assert harness.images() == ["engine:never-ready"] and len(harness.written("create")) == 2
 
 
 @pytest.mark.parametrize("budget", [{"maxUnavailable": 1}, {"maxSurge": 0}, None])
