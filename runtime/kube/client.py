@@ -24,6 +24,7 @@ _MERGE = "application/merge-patch+json"
 _STRATEGIC = "application/strategic-merge-patch+json"
 _JSON_PATCH = "application/json-patch+json"
 _APPLY = "application/apply-patch+yaml"
+_SEVERAL = 4
 
 
 class Write(msgspec.Struct, frozen=True):
@@ -66,8 +67,8 @@ class Client:
 
     @property
     def is_busy(self) -> bool:
-        """A request made now would queue behind others."""
-        return self._gate.limit.saturated
+        """This process has several requests under way, or waiting."""
+        return self._gate.limit.saturated or self._gate.limit.in_flight >= _SEVERAL
 
     async def get(self, kind: type[T], key: Key) -> T | None:
         """A live read, which also brings the cache up to date."""

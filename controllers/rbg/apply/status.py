@@ -70,7 +70,7 @@ class StatusWriter:
     def _due_at(self, report: Report, now: float, is_busy: bool) -> float:
         if self._unwritten is None:
             self._unwritten_since = now
-        # While requests queue, a group is quiet only because its pods' writes are waiting.
+        # Under load a group looks quiet while its pods wait their turn, and the server has least to spare.
         if report != self._unwritten or is_busy:
             self._quiet_until = now + backoff(
                 self._progress_writes + 1, first=FIRST_QUIET, longest=LONGEST_QUIET

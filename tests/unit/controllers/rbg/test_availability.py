@@ -120,15 +120,13 @@ async def test_an_edit_that_leaves_it_available_does_not_write_the_condition(har
     assert not [call for call in fake.writes(GROUPS) if b'"Available"' in call.request.body]
 
 
-async def test_a_rise_in_the_counts_waits_while_requests_queue_but_not_for_over_20_s(harness, fake):
+async def test_a_rise_in_the_counts_waits_while_the_operator_is_busy_but_not_for_over_20_s(harness, fake):
     await harness.apply(role(replicas=3))
     for ordinal in (0, 1):
         harness.behave(f"demo-engine-{ordinal}", "never-ready")
     await fake.advance(1)
     fake.faults.delay(3, times=None, verb="create", kind="pods")
-    for number in range(2):
-        crowd = manifest(role(replicas=200))
-        fake.create(crowd | {"metadata": {"name": f"crowd-{number}"}})
+    fake.create(manifest(role(replicas=400)) | {"metadata": {"name": "crowd"}})
     await anyio.sleep(7)
     harness.behave("demo-engine-0", "run")
     await anyio.sleep(18)
