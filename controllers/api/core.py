@@ -7,7 +7,7 @@ from typing import Self
 from msgspec import Raw, field
 from msgspec.structs import replace
 
-from understudy.controllers.api.labels import GROUP_NAME, OWN_PREFIX, WARMUP_UID
+from understudy.controllers.api.labels import GROUP_NAME, HOSTNAME, OWN_PREFIX, WARMUP_UID
 from understudy.controllers.api.pod_parts import PodSpec, PodStatus
 from understudy.controllers.api.scheduling import (
     Quantities,
@@ -138,6 +138,11 @@ class Node(Object, frozen=True):
 
     spec: NodeSpec = NodeSpec()
     status: NodeStatus = NodeStatus()
+
+    @property
+    def hostname(self) -> str:
+        """What a pod's affinity must call it, which need not be its name."""
+        return self.metadata.labels.get(HOSTNAME, self.metadata.name)
 
 
 class Namespace(Object, frozen=True):

@@ -97,9 +97,7 @@ def avoid(pod: Json, draining: Sequence[Node], *, strictly: bool) -> None:
     except msgspec.ValidationError:  # the API server will say what is wrong
         return
     tolerated = filter(Demand(PodSpec(tolerations=tolerations)).admits, draining)
-    if not (
-        hostnames := sorted(node.metadata.labels.get(labels.HOSTNAME, node.key.name) for node in tolerated)
-    ):
+    if not (hostnames := sorted(node.hostname for node in tolerated)):
         return
     node_affinity, elsewhere = (
         _node_affinity(pod),

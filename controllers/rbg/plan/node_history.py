@@ -40,7 +40,7 @@ def _hostnames(inputs: Inputs, names: Sequence[str]) -> list[str]:
     for name in names:
         node = _node(inputs, name)
         if not (is_draining(node) and _is_surging_off(inputs, name)):
-            found.append(node.metadata.labels.get(labels.HOSTNAME, name) if node else name)
+            found.append(node.hostname if node else name)
     return found
 
 

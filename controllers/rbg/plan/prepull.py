@@ -75,7 +75,7 @@ def _emptiest_hostnames(role: RolePlan, names: set[str]) -> list[str]:
     hosted = Counter(pod.spec.node_name for each in role.index.everyone for pod in each.pods)
     emptiest = heapq.nsmallest(_MOST_PREFERRED, sorted(names), key=hosted.__getitem__)
     nodes = filter(None, (role.inputs.cache.get(Node, cluster_key(name)) for name in emptiest))
-    return [each.metadata.labels.get(labels.HOSTNAME, each.key.name) for each in nodes]
+    return [each.hostname for each in nodes]
 
 
 def _plan_pull(
