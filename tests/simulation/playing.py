@@ -18,6 +18,7 @@ from tests.simulation.checks.convergence import shortfall
 from tests.simulation.checks.judge import Judge
 from tests.simulation.shortcuts import shortcuts
 from tests.simulation.workload import Workload
+from tests.simulation.world.cluster import GROUPS
 from tests.simulation.world.whole import World
 from understudy.runtime.testing.fake.virtual_time import virtual_time
 
@@ -147,6 +148,8 @@ async def _fail_once(stage, judge, how):
     role, created = stage.workload.roles["a"], Counter()
     if not stage.instances("a"):
         return
+    status = stage.cluster.list(GROUPS)[0].body["status"]
+    backs_off = any(each.get("restartCount") for each in status.get("instances", ()))
     stage.cluster.on("pods", lambda old, new: created.update([new.key.name] if old is None else []))
     if how == "crash":
         failures.crash(stage, pod=1, sidecar=True)
@@ -158,5 +161,7 @@ async def _fail_once(stage, judge, how):
         expected = role.size * (1 if role.stateless else 2)  # a stand-in, which a stateless role keeps
     # The instance may serve again during a backoff, and be rebuilt only afterwards.
     await _until(lambda: created.total() >= expected, within=4 * role.backoff + 60)
-    if await _converges(stage, judge) and created.total() != expected:
+    # One that does is never rebuilt under a budget that allows no loss.
+    may_stay = how == "crash" and backs_off and role.unavailable == 0
+    if await _converges(stage, judge) and created.total() not in (expected, 0 if may_stay else expected):
         judge.fail("not-one-repair", f"one {how} cost the pods {dict(created)}, and should cost {expected}")

@@ -46,6 +46,10 @@ class Pacing(Check):
                     "skew-exceeded", f"{what}, putting its role at {ahead} with {old} old in {other.name}"
                 )
 
+    def pod_deleted(self, role, instance, pod):
+        if not role.is_kept:  # a role that is added again starts afresh
+            self._pinned.pop(role, None)
+
     def role_at_rest(self, role):
         """An instance that is held also comes back on its own release, if it is rebuilt."""
         pinned = self._pinned.setdefault(role, {})
