@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
+from subprocess import DEVNULL
 from typing import Self
 from uuid import uuid4
 
@@ -90,7 +91,10 @@ class LocalCluster:
         cache = self.workspace.directory / "kubectl-cache"
         flags = [f"--kubeconfig={kubeconfig or self.kubeconfig}", f"--cache-dir={cache}"]
         result = await anyio.run_process(
-            [self.bin / "kubectl", *flags, *args], input=input.encode() or b"\n", check=False
+            [self.bin / "kubectl", *flags, *args],
+            input=input.encode() or None,
+            stdin=None if input else DEVNULL,
+            check=False,
         )
         output = (result.stdout + result.stderr if result.returncode else result.stdout).decode()
         if result.returncode and check:

@@ -6,6 +6,7 @@ import signal
 import ssl
 import subprocess
 import sys
+import time
 from contextlib import aclosing, suppress
 from functools import partial
 from pathlib import Path
@@ -164,3 +165,15 @@ async def test_a_follower_that_starts_while_the_api_server_is_down_waits_for_it(
         await anyio.sleep(0.5)
         assert seen == []
     assert seen == ["LISTED"]
+
+
+async def test_kubectl_may_end_before_a_busy_loop_gets_back_to_it(cluster):
+    async def hog():
+        while True:
+            time.sleep(0.2)
+            await anyio.sleep(0)
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(hog)
+        assert "Client Version" in await cluster.kubectl("version", "--client")
+        tasks.cancel_scope.cancel()
