@@ -10,9 +10,15 @@ from tests.support.groups import GROUPS, STATELESS, pod_template, policy, role
 from understudy.controllers.api.controls import RESTART
 from understudy.controllers.rbg.spec.resolution import resolve
 
-pytestmark = pytest.mark.parametrize("mode", [{}, STATELESS], ids=["stateful", "stateless"])
+# A stateless role has no own ordinal.
+only_stateful = pytest.mark.parametrize("mode", [{}], ids=["stateful"])
 QUOTA = 'pods "x" is forbidden: exceeded quota: gpus, requested: cpu=4, used: cpu=4, limited: cpu=4'
 NODES = ("n0", "n1", "n2")
+
+
+@pytest.fixture(params=[{}, STATELESS], ids=["stateful", "stateless"])
+def mode(request):
+    return request.param
 
 
 def release(mode, version=1, image="engine:1", spec=None, **fields):
@@ -73,8 +79,6 @@ async def test_an_instance_lost_during_a_bad_release_comes_back_as_it_was(harnes
 
 async def leave_only_a_stand_in(harness, mode, how="update", size=1, update=None):
     """Gives the own ordinal a bad release, and returns the leader of the instance that serves for it."""
-    if mode:
-        pytest.skip("a stateless role has no own ordinal")
     fake, fields = harness.fake, {"size": size, "update": update}
     await harness.apply(release(mode, **fields), annotations=ENABLED)
     suffix = "-0" if size > 1 else ""
@@ -95,6 +99,7 @@ async def leave_only_a_stand_in(harness, mode, how="update", size=1, update=None
     return f"demo-engine-1{suffix}"
 
 
+@only_stateful
 @pytest.mark.parametrize("update", [None, {"maxSurge": 1, "maxUnavailable": 0}], ids=["default", "explicit"])
 @pytest.mark.parametrize(("how", "size"), [("update", 1), ("drain", 2)])
 @pytest.mark.parametrize("loss", ["deleted", "failed", "unseen"])
@@ -120,6 +125,7 @@ async def test_a_lost_stand_in_for_a_bad_release_is_replaced(harness, fake, mode
     assert extremes() == (1, 2) and harness.counts() == (1, 1, 1) and harness.is_true("Ready")
 
 
+@only_stateful
 async def test_a_stand_in_that_is_stuck_terminating_is_replaced(harness, fake, mode):
     name = await leave_only_a_stand_in(harness, mode)
     fake.patch("pods", name, {"metadata": {"finalizers": ["example.com/never"]}})
@@ -128,6 +134,7 @@ async def test_a_stand_in_that_is_stuck_terminating_is_replaced(harness, fake, m
     assert harness.pods["demo-engine-2"].ready and len(harness.pods) == 3
 
 
+@only_stateful
 @pytest.mark.parametrize("version", [1, 4], ids=["undo", "correction"])
 async def test_a_stand_in_with_no_node_waits_and_holds_up_no_release(harness, fake, mode, version):
     name = await leave_only_a_stand_in(harness, mode)
